@@ -1,0 +1,108 @@
+package apiset
+
+import (
+	"fmt"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Definition is the schema of a custom or exported resource, in all its versions.
+// It holds only what routing needs; [Definition.CRD] decodes the rest on demand.
+type Definition struct {
+	// Hash is equal for two Definitions only if they can share a handler and OpenAPI.
+	Hash string
+	// Size is the length of the encoded schema, a measure of what compiling it costs.
+	Size int
+	schema.GroupResource
+	Names          apiextensionsv1.CustomResourceDefinitionNames
+	Namespaced     bool
+	StorageVersion string
+	// Resources has one entry for each served version.
+	Resources []*Resource
+	// WebhookCluster is the workspace that defined the conversion webhook, if
+	// there is one. Its Services are that workspace's, so it is part of Hash.
+	WebhookCluster logicalcluster.Name
+
+	load SpecLoader
+}
+
+// SpecLoader returns a new copy of the same spec each time.
+type SpecLoader func() (*apiextensionsv1.CustomResourceDefinitionSpec, error)
+
+// Define describes the schema that load returns, defined in the given workspace.
+func Define(cluster logicalcluster.Name, load SpecLoader) (*Definition, error) {
+	spec, err := load()
+	if err != nil {
+		return nil, err
+	}
+	content, err := spec.Marshal()
+	if err != nil {
+		return nil, fmt.Errorf("hashing the schema of %s: %w", spec.Names.Plural, err)
+	}
+	d := &Definition{
+		Size:          len(content),
+		GroupResource: schema.GroupResource{Group: spec.Group, Resource: spec.Names.Plural},
+		Names:         spec.Names,
+		Namespaced:    spec.Scope == apiextensionsv1.NamespaceScoped,
+		load:          load,
+	}
+	if spec.Conversion != nil && spec.Conversion.Strategy == apiextensionsv1.WebhookConverter {
+		d.WebhookCluster = cluster
+	}
+	d.Hash = hash(append(content, d.WebhookCluster...))
+	for _, version := range spec.Versions {
+		if version.Storage {
+			d.StorageVersion = version.Name
+		}
+		if version.Served {
+			d.Resources = append(d.Resources, d.resource(version))
+		}
+	}
+	return d, nil
+}
+
+func (d *Definition) resource(version apiextensionsv1.CustomResourceDefinitionVersion) *Resource {
+	r := &Resource{
+		GroupVersionResource: d.WithVersion(version.Name),
+		Kind:                 d.Names.Kind,
+		Singular:             d.Names.Singular,
+		ShortNames:           d.Names.ShortNames,
+		Categories:           d.Names.Categories,
+		Namespaced:           d.Namespaced,
+		Verbs:                AllVerbs,
+		Stored:               d.GroupResource,
+		Definition:           d,
+	}
+	if subresources := version.Subresources; subresources != nil {
+		if subresources.Status != nil {
+			r.Subresources = append(r.Subresources, Subresource{Name: "status", Kind: r.GroupVersion().WithKind(r.Kind), Verbs: SubresourceVerbs})
+		}
+		if subresources.Scale != nil {
+			r.Subresources = append(r.Subresources, Subresource{Name: "scale", Kind: autoscalingv1.SchemeGroupVersion.WithKind("Scale"), Verbs: SubresourceVerbs})
+		}
+	}
+	return r
+}
+
+// CRD returns the schema as an established CRD that belongs to no workspace,
+// which is the form that the Kubernetes libraries take.
+func (d *Definition) CRD() (*apiextensionsv1.CustomResourceDefinition, error) {
+	spec, err := d.load()
+	if err != nil {
+		return nil, err
+	}
+	return &apiextensionsv1.CustomResourceDefinition{
+		ObjectMeta: metav1.ObjectMeta{Name: d.String(), UID: types.UID(d.Hash)},
+		Spec:       *spec,
+		Status: apiextensionsv1.CustomResourceDefinitionStatus{
+			AcceptedNames: spec.Names,
+			// With no transition time, or the stock handler would delay creates for two seconds.
+			Conditions: []apiextensionsv1.CustomResourceDefinitionCondition{{Type: apiextensionsv1.Established, Status: apiextensionsv1.ConditionTrue}},
+		},
+	}, nil
+}

@@ -1,0 +1,154 @@
+package registry
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/managedfields"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/handlers"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/registry/rest"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/warren-gateway/warren/tenancy/apiset"
+)
+
+// The limits of every API request, built in or custom.
+const (
+	MaxBodyBytes = 3 << 20
+	// MinWatchTimeout is the least time that a watch without a timeout of its own stays open.
+	MinWatchTimeout = 30 * time.Minute
+)
+
+// Route is one resource or subresource.
+type Route struct {
+	schema.GroupVersionResource
+	Subresource string
+}
+
+// Checks are what every handler consults. Both take the workspace from the request's context.
+type Checks struct {
+	Admission admission.Interface
+	// Authorizer is asked when an update or a patch would create.
+	Authorizer authorizer.UnconditionalAuthorizer
+}
+
+// endpoint is a resource or subresource in one spelling.
+type endpoint struct {
+	resource            *apiset.Resource
+	subresource         string
+	kind                schema.GroupVersionKind
+	protobuf, hasStatus bool
+	table               rest.TableConvertor
+	handler             handlerMaker
+}
+
+// handlerMaker is called for each request, because a stock handler wraps its
+// admission anew every time that it runs, and keeps the result.
+type handlerMaker func(verb string, scope *handlers.RequestScope, admit admission.Interface) http.Handler
+
+// Handlers returns the stock handler of every route. The request's RequestInfo
+// says what it acts on, and must have a verb that the route offers. models gives
+// server-side apply the types' structure.
+func (c *Catalog) Handlers(models managedfields.TypeConverter, checks Checks) (map[Route]http.Handler, error) {
+	codecs := serializer.NewCodecFactory(c.scheme,
+		serializer.WithStreamingCollectionEncodingToJSON(), serializer.WithStreamingCollectionEncodingToProtobuf())
+	routes := map[Route]http.Handler{}
+	for _, e := range c.endpoints {
+		scope := &handlers.RequestScope{
+			Namer:                    handlers.ContextBasedNaming{Namer: meta.NewAccessor(), ClusterScoped: !e.resource.Namespaced},
+			Serializer:               codecs,
+			ParameterCodec:           metav1.ParameterCodec,
+			Creater:                  c.scheme,
+			Convertor:                c.scheme,
+			Defaulter:                c.scheme,
+			Typer:                    c.scheme,
+			UnsafeConvertor:          runtime.UnsafeObjectConvertor(c.scheme),
+			Authorizer:               checks.Authorizer,
+			EquivalentResourceMapper: c.equivalents,
+			TableConvertor:           e.table,
+			Resource:                 e.resource.GroupVersionResource,
+			Kind:                     e.kind,
+			Subresource:              e.subresource,
+			MetaGroupVersion:         metav1.SchemeGroupVersion,
+			HubGroupVersion:          schema.GroupVersion{Group: e.kind.Group, Version: runtime.APIVersionInternal},
+			MaxRequestBodyBytes:      MaxBodyBytes,
+		}
+		if !e.protobuf {
+			// Metadata and tables can still be had as protobuf.
+			scope.StandardSerializers = slices.DeleteFunc(slices.Clone(codecs.SupportedMediaTypes()), func(info runtime.SerializerInfo) bool {
+				return info.MediaType == runtime.ContentTypeProtobuf
+			})
+		}
+		var err error
+		scope.FieldManager, err = managedfields.NewDefaultFieldManager(models, scope.UnsafeConvertor, c.scheme, c.scheme,
+			e.kind, scope.HubGroupVersion, e.subresource, c.ignoredFields(e))
+		if err != nil {
+			return nil, fmt.Errorf("preparing server-side apply for %s: %w", e.kind, err)
+		}
+		routes[Route{e.resource.GroupVersionResource, e.subresource}] = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			info, _ := request.RequestInfoFrom(r.Context())
+			e.handler(info.Verb, scope, checks.Admission).ServeHTTP(w, r)
+		})
+	}
+	return routes, nil
+}
+
+// ignoredFields are those that a write to the endpoint cannot change, and so must not come to own.
+func (c *Catalog) ignoredFields(e endpoint) map[fieldpath.APIVersion]fieldpath.Filter {
+	var ignored *fieldpath.Set
+	switch {
+	case e.subresource == "status":
+		ignored = fieldpath.NewSet(fieldpath.MakePathOrDie("spec"), fieldpath.MakePathOrDie("metadata"))
+	case e.hasStatus:
+		ignored = fieldpath.NewSet(fieldpath.MakePathOrDie("status"))
+	default:
+		return nil
+	}
+	filters := map[fieldpath.APIVersion]fieldpath.Filter{}
+	for _, spelling := range c.equivalents.EquivalentResourcesFor(e.resource.GroupVersionResource, e.subresource) {
+		filters[fieldpath.APIVersion(spelling.GroupVersion().String())] = fieldpath.NewExcludeSetFilter(ignored)
+	}
+	return filters
+}
+
+var patchTypes = []string{
+	string(types.JSONPatchType), string(types.MergePatchType), string(types.StrategicMergePatchType), string(types.ApplyYAMLPatchType),
+}
+
+func storedHandler(objects rest.StandardStorage) handlerMaker {
+	return func(verb string, scope *handlers.RequestScope, admit admission.Interface) http.Handler {
+		switch verb {
+		case "get":
+			return handlers.GetResource(objects, scope)
+		case "create":
+			return handlers.CreateResource(objects, scope, admit)
+		case "update":
+			return handlers.UpdateResource(objects, scope, admit)
+		case "patch":
+			return handlers.PatchResource(objects, scope, admit, patchTypes)
+		case "delete":
+			return handlers.DeleteResource(objects, true, scope, admit)
+		case "deletecollection":
+			return handlers.DeleteCollection(objects, true, scope, admit)
+		}
+		return handlers.ListResource(objects, objects, scope, verb == "watch", MinWatchTimeout)
+	}
+}
+
+func (a *Action[T]) handler(_ string, scope *handlers.RequestScope, admit admission.Interface) http.Handler {
+	if a.Subresource != "" {
+		return handlers.CreateNamedResource(answerer[T]{a}, scope, admit)
+	}
+	return handlers.CreateResource(unnamedAnswerer[T]{answerer[T]{a}}, scope, admit)
+}

@@ -1,0 +1,114 @@
+package registry
+
+import (
+	"context"
+	"maps"
+
+	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/registry/generic"
+	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
+	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/storage/names"
+
+	"github.com/warren-gateway/warren/tenancy/scoped"
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+// kindStore is the stock registry with a Kind's own admission in front of each write.
+type kindStore[T store.Object] struct {
+	*genericregistry.Store
+	strategy strategy[T]
+}
+
+func (k *Kind[T]) newStore(c *Catalog, sub *Subresource[T]) (rest.StandardStorage, error) {
+	resource, newObject := k.Resource.GroupResource(), func() runtime.Object { return store.New[T]() }
+	objects := &scoped.Storage{
+		Store: c.store, Prefix: "/" + resource.Resource, Collection: store.Builtin(resource),
+		Codec: store.Codec{}, New: newObject, Container: k.Container,
+	}
+	if k.Commit != nil {
+		objects.Commit = func(ctx context.Context, txn *store.Txn, object, stored runtime.Object) error {
+			old, _ := stored.(T)
+			return k.Commit(ctx, txn, object.(T), old)
+		}
+	}
+	rules := strategy[T]{ObjectTyper: c.scheme, NameGenerator: names.SimpleNameGenerator, kind: k, sub: sub}
+	registry := &genericregistry.Store{
+		NewFunc:                   newObject,
+		NewListFunc:               k.List.DeepCopyObject,
+		DefaultQualifiedResource:  resource,
+		SingularQualifiedResource: resource,
+		CreateStrategy:            rules,
+		UpdateStrategy:            rules,
+		DeleteStrategy:            rules,
+		TableConvertor:            table[T]{k},
+		Storage:                   genericregistry.DryRunnableStorage{Storage: objects, Codec: objects.Codec},
+		ReturnDeletedObject:       k.Container,
+		ShouldDeleteDuringUpdate:  func(context.Context, string, runtime.Object, runtime.Object) bool { return !k.Container },
+	}
+	if k.TTL > 0 {
+		registry.TTLFunc = func(runtime.Object, uint64, bool) (uint64, error) { return uint64(k.TTL.Seconds()), nil }
+	}
+	err := registry.CompleteWithOptions(&generic.StoreOptions{
+		RESTOptions: generic.RESTOptions{ResourcePrefix: objects.Prefix},
+		AttrFunc:    k.attributes,
+	})
+	return kindStore[T]{Store: registry, strategy: rules}, err
+}
+
+func (k *Kind[T]) attributes(selected runtime.Object) (labels.Set, fields.Set, error) {
+	object := selected.(T)
+	set := fields.Set{"metadata.name": object.GetName(), "metadata.namespace": object.GetNamespace()}
+	if k.Fields != nil {
+		maps.Copy(set, k.Fields(object))
+	}
+	return object.GetLabels(), set, nil
+}
+
+func (s kindStore[T]) Create(ctx context.Context, object runtime.Object, validate rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+	return s.Store.Create(ctx, object, s.strategy.admittingCreate(validate), options)
+}
+
+func (s kindStore[T]) Update(ctx context.Context, name string, info rest.UpdatedObjectInfo, validateCreate rest.ValidateObjectFunc,
+	validateUpdate rest.ValidateObjectUpdateFunc, mayCreate bool, options *metav1.UpdateOptions,
+) (runtime.Object, bool, error) {
+	return s.Store.Update(ctx, name, info, s.strategy.admittingCreate(validateCreate), s.strategy.admitting(validateUpdate),
+		mayCreate && s.strategy.sub == nil, options)
+}
+
+func (s kindStore[T]) Delete(ctx context.Context, name string, validate rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
+	return s.Store.Delete(ctx, name, s.strategy.admittingDelete(validate), options)
+}
+
+func (s kindStore[T]) DeleteCollection(ctx context.Context, validate rest.ValidateObjectFunc, options *metav1.DeleteOptions,
+	selection *metainternalversion.ListOptions,
+) (runtime.Object, error) {
+	return s.Store.DeleteCollection(ctx, s.strategy.admittingDelete(validate), options, selection)
+}
+
+// answerer is an Action as the stock create handler calls it.
+type answerer[T store.Object] struct{ action *Action[T] }
+
+func (a answerer[T]) New() runtime.Object { return store.New[T]() }
+
+func (a answerer[T]) Create(ctx context.Context, name string, request runtime.Object, validate rest.ValidateObjectFunc, _ *metav1.CreateOptions) (runtime.Object, error) {
+	if err := validate(ctx, request.DeepCopyObject()); err != nil {
+		return nil, err
+	}
+	answer, err := a.action.Answer(ctx, name, request.(T))
+	if err != nil {
+		return nil, err
+	}
+	return answer, nil
+}
+
+// unnamedAnswerer is an Action that is a resource of its own.
+type unnamedAnswerer[T store.Object] struct{ answerer[T] }
+
+func (a unnamedAnswerer[T]) Create(ctx context.Context, request runtime.Object, validate rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+	return a.answerer.Create(ctx, "", request, validate, options)
+}

@@ -1,0 +1,165 @@
+package registry
+
+import (
+	"context"
+	"reflect"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/storage/names"
+
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+// strategy is a Kind, or one of its subresources, as the stock registry asks about it.
+type strategy[T store.Object] struct {
+	runtime.ObjectTyper
+	names.NameGenerator
+	kind *Kind[T]
+	sub  *Subresource[T]
+}
+
+func (s strategy[T]) NamespaceScoped() bool { return s.kind.Namespaced }
+
+func (s strategy[T]) AllowCreateOnUpdate(context.Context) bool {
+	return s.kind.CreateOnUpdate && s.sub == nil
+}
+
+func (s strategy[T]) AllowUnconditionalUpdate(context.Context) bool { return !s.kind.RequireVersion }
+
+func (s strategy[T]) Canonicalize(runtime.Object) {}
+
+func (k *Kind[T]) hasStatus() bool {
+	return slices.ContainsFunc(k.Subresources, func(sub Subresource[T]) bool { return sub.Name == "status" })
+}
+
+func statusOf(object runtime.Object) reflect.Value {
+	return reflect.ValueOf(object).Elem().FieldByName("Status")
+}
+
+// Status is the usual status subresource, which takes T's Status field.
+func Status[T store.Object]() Subresource[T] {
+	return Subresource[T]{Name: "status", Take: func(into, from T) { statusOf(into).Set(statusOf(from)) }}
+}
+
+func (s strategy[T]) PrepareForCreate(ctx context.Context, created runtime.Object) {
+	var none T
+	object := created.(T)
+	if s.kind.hasStatus() {
+		statusOf(object).SetZero()
+	}
+	if s.kind.CountsGenerations {
+		object.SetGeneration(1)
+	}
+	if s.kind.Prepare != nil {
+		s.kind.Prepare(ctx, object, none)
+	}
+}
+
+func (s strategy[T]) PrepareForUpdate(ctx context.Context, updated, stored runtime.Object) {
+	object, old := updated.(T), stored.(T)
+	if s.sub != nil {
+		result := old.DeepCopyObject().(T)
+		result.SetManagedFields(object.GetManagedFields())
+		s.sub.Take(result, object)
+		reflect.ValueOf(object).Elem().Set(reflect.ValueOf(result).Elem())
+		return
+	}
+	if s.kind.hasStatus() {
+		statusOf(object).Set(statusOf(old.DeepCopyObject()))
+	}
+	if s.kind.Prepare != nil {
+		s.kind.Prepare(ctx, object, old)
+	}
+	if s.kind.CountsGenerations && intentDiffers(object, old) {
+		object.SetGeneration(old.GetGeneration() + 1)
+	}
+}
+
+func intentDiffers(a, b runtime.Object) bool {
+	left, right := reflect.ValueOf(a).Elem(), reflect.ValueOf(b).Elem()
+	for i := range left.NumField() {
+		if !slices.Contains([]string{"TypeMeta", "ObjectMeta", "Status"}, left.Type().Field(i).Name) &&
+			!equality.Semantic.DeepEqual(left.Field(i).Interface(), right.Field(i).Interface()) {
+			return true
+		}
+	}
+	return false
+}
+
+func (s strategy[T]) Validate(ctx context.Context, created runtime.Object) field.ErrorList {
+	var none T
+	object, validName := created.(T), s.kind.ValidName
+	if validName == nil {
+		validName = apivalidation.NameIsDNSSubdomain
+	}
+	errs := apivalidation.ValidateObjectMetaAccessor(object, s.kind.Namespaced, validName, field.NewPath("metadata"))
+	return append(errs, s.validate(ctx, object, none)...)
+}
+
+// ValidateUpdate leaves the metadata to the stock registry.
+func (s strategy[T]) ValidateUpdate(ctx context.Context, object, old runtime.Object) field.ErrorList {
+	return s.validate(ctx, object.(T), old.(T))
+}
+
+func (s strategy[T]) validate(ctx context.Context, object, old T) field.ErrorList {
+	validate := s.kind.Validate
+	if s.sub != nil {
+		validate = s.sub.Validate
+	}
+	if validate == nil {
+		return nil
+	}
+	return validate(ctx, object, old)
+}
+
+func (s strategy[T]) WarningsOnCreate(ctx context.Context, object runtime.Object) []string {
+	var none T
+	return s.WarningsOnUpdate(ctx, object, none)
+}
+
+func (s strategy[T]) WarningsOnUpdate(ctx context.Context, object, old runtime.Object) []string {
+	if s.kind.Warn == nil || s.sub != nil {
+		return nil
+	}
+	return s.kind.Warn(ctx, object.(T), old.(T))
+}
+
+// admitting puts a kind's own checks in front of validating admission.
+func (s strategy[T]) admitting(next rest.ValidateObjectUpdateFunc) rest.ValidateObjectUpdateFunc {
+	admit := s.kind.Admit
+	if s.sub != nil {
+		admit = s.sub.Admit
+	}
+	if admit == nil {
+		return next
+	}
+	return func(ctx context.Context, object, stored runtime.Object) error {
+		old, _ := stored.(T)
+		if err := admit(ctx, object.(T), old); err != nil {
+			return err
+		}
+		return next(ctx, object, stored)
+	}
+}
+
+func (s strategy[T]) admittingCreate(next rest.ValidateObjectFunc) rest.ValidateObjectFunc {
+	admit := s.admitting(func(ctx context.Context, object, _ runtime.Object) error { return next(ctx, object) })
+	return func(ctx context.Context, object runtime.Object) error { return admit(ctx, object, nil) }
+}
+
+func (s strategy[T]) admittingDelete(next rest.ValidateObjectFunc) rest.ValidateObjectFunc {
+	if s.kind.AdmitDelete == nil {
+		return next
+	}
+	return func(ctx context.Context, object runtime.Object) error {
+		if err := s.kind.AdmitDelete(ctx, object.(T)); err != nil {
+			return err
+		}
+		return next(ctx, object)
+	}
+}

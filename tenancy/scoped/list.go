@@ -1,0 +1,156 @@
+package scoped
+
+import (
+	"context"
+	"reflect"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/storage"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+// etcdPageSize bounds one read of a past revision.
+const etcdPageSize = 1000
+
+// GetList reads the objects that match. The present comes from memory; a past
+// revision, which is what a later page asks for, comes from etcd.
+func (s *Storage) GetList(ctx context.Context, key string, options storage.ListOptions, list runtime.Object) error {
+	t, err := s.locate(ctx, key, options.Recursive)
+	if err != nil {
+		return err
+	}
+	// A selector for one name is not recursive to the registry, but in the
+	// wildcard it matches many objects, and so has pages like any list.
+	options.Recursive = strings.HasSuffix(t.key, "/")
+	exact, from, err := storage.ValidateListOptions(t.key, versioner, options)
+	if err != nil {
+		return err
+	}
+	if err := s.awaitVersion(ctx, options.ResourceVersion); err != nil {
+		return err
+	}
+	if err := s.await(ctx, uint64(exact)); err != nil {
+		return err
+	}
+
+	keys := store.Range{Prefix: t.key, From: from}
+	found := &matches{storage: s, target: t, predicate: options.Predicate}
+	var page store.Page
+	if page.Records, page.Revision = s.Store.Scan(keys); exact != 0 && exact != page.Revision {
+		page = store.Page{Revision: exact, Remaining: 1}
+	}
+	var unread int64
+	for {
+		if unread, err = found.take(page.Records); err != nil {
+			return err
+		}
+		if unread += page.Remaining; unread == 0 || found.full() {
+			break
+		}
+		if n := len(page.Records); n > 0 {
+			keys.From = page.Records[n-1].Key + "\x00"
+		}
+		if page, err = s.Store.ScanAt(ctx, keys, page.Revision, etcdPageSize); err != nil {
+			return offerInconsistentContinue(err, from, t.key)
+		}
+	}
+
+	var next string
+	var remaining *int64
+	if unread > 0 {
+		if next, err = storage.EncodeContinue(found.lastKey+"\x00", t.key, page.Revision); err != nil {
+			return err
+		}
+		// Through a view, the count would tell of other tenants' objects.
+		if options.Predicate.Empty() && t.View == nil && t.namespace == "" {
+			remaining = &unread
+		}
+	}
+	if err := setItems(list, found.objects); err != nil {
+		return err
+	}
+	return versioner.UpdateList(list, uint64(page.Revision), next, remaining)
+}
+
+// offerInconsistentContinue adds to a 410 the token with which a client that
+// can do without consistency reads on from the present.
+func offerInconsistentContinue(err error, from, prefix string) error {
+	if from == "" || !apierrors.IsResourceExpired(err) {
+		return err
+	}
+	const latest = -1
+	expired := apierrors.NewResourceExpired("the continue token is too old: list again, or use the token in this status to read the rest as it is now")
+	if expired.ErrStatus.Continue, err = storage.EncodeContinue(from, prefix, latest); err != nil {
+		return err
+	}
+	return expired
+}
+
+func setItems(list runtime.Object, objects []runtime.Object) error {
+	pointer, err := meta.GetItemsPtr(list)
+	if err != nil {
+		return err
+	}
+	items := reflect.ValueOf(pointer).Elem()
+	items.Set(reflect.MakeSlice(items.Type(), len(objects), len(objects)))
+	for i, object := range objects {
+		items.Index(i).Set(reflect.ValueOf(object).Elem())
+	}
+	return nil
+}
+
+// matches gathers the objects of one page.
+type matches struct {
+	storage   *Storage
+	target    target
+	predicate storage.SelectionPredicate
+	objects   []runtime.Object
+	lastKey   string
+}
+
+func (m *matches) full() bool {
+	return m.predicate.Limit > 0 && int64(len(m.objects)) >= m.predicate.Limit
+}
+
+// take adds records until the page is full, and returns how many it left.
+func (m *matches) take(records []*store.Record) (int64, error) {
+	var cluster logicalcluster.Name
+	var bindings []*tenancy.Binding
+	for i, record := range records {
+		if m.full() {
+			return int64(len(records) - i), nil
+		}
+		if m.target.View != nil && record.Cluster != cluster {
+			cluster, bindings = record.Cluster, m.storage.Store.Bindings(record.Cluster)
+		}
+		object, err := m.storage.match(m.target, m.predicate, record, bindings)
+		if err != nil {
+			return 0, err
+		}
+		if object != nil {
+			m.objects, m.lastKey = append(m.objects, object), record.Key
+		}
+	}
+	return 0, nil
+}
+
+// match returns the object in a record if a list or watch is to have it, or else nil.
+func (s *Storage) match(t target, predicate storage.SelectionPredicate, record *store.Record, bindings []*tenancy.Binding) (runtime.Object, error) {
+	if record == nil || !t.covers(record.Key) || !t.enters(bindings) {
+		return nil, nil
+	}
+	object, err := s.decode(record)
+	if err != nil || !t.shows(bindings, object) {
+		return nil, err
+	}
+	if selected, err := predicate.Matches(object); err != nil || !selected {
+		return nil, err
+	}
+	return object, nil
+}

@@ -1,0 +1,193 @@
+package scoped
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/storage"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+// freshnessTimeout is how long a read waits for a resource version that is still to come.
+const freshnessTimeout = 3 * time.Second
+
+// Storage stores one resource for all workspaces.
+type Storage struct {
+	Store *store.Store
+	// Prefix is what the registry starts its keys with, in place of a collection and workspace.
+	Prefix string
+	// Collection is empty for a custom resource, which takes it from the [Scope].
+	Collection store.Collection
+	Codec      runtime.Codec
+	New        func() runtime.Object
+
+	// Commit may complete an object that is about to be written, and add to the
+	// transaction. old is nil for a new object. It runs again after a conflict.
+	Commit func(ctx context.Context, txn *store.Txn, object, old runtime.Object) error
+	// Container makes a delete only mark the object. A controller removes it
+	// once it is empty, so no request can orphan what it holds.
+	Container bool
+}
+
+var (
+	_         storage.Interface = (*Storage)(nil)
+	versioner                   = storage.APIObjectVersioner{}
+)
+
+// target is a registry's key, translated for one request.
+type target struct {
+	Scope
+	cluster logicalcluster.Name
+	// key is a prefix if it ends with a slash.
+	key string
+	// namespace and name narrow a wildcard, whose prefix cannot hold them.
+	namespace, name string
+}
+
+func (s *Storage) locate(ctx context.Context, key string, recursive bool) (target, error) {
+	key, err := storage.PrepareKey(s.Prefix+"/", key, recursive)
+	if err != nil {
+		return target{}, err
+	}
+	t := target{Scope: ScopeFrom(ctx), cluster: tenancy.ClusterFrom(ctx)}
+	t.Collection = cmp.Or(s.Collection, t.Collection)
+	if t.cluster == "" || t.Collection == "" {
+		return target{}, apierrors.NewInternalError(errors.New("a request reached storage without a workspace"))
+	}
+	within := key[len(s.Prefix)+1:]
+	if t.key = t.Collection.Prefix(t.cluster, ""); t.cluster != tenancy.Wildcard {
+		t.key += within
+	} else if namespace, name, ok := strings.Cut(within, "/"); ok {
+		t.namespace, t.name = namespace, name
+	} else {
+		t.name = within
+	}
+	return t, nil
+}
+
+// locateOne is for the calls that need a single object, and so a single workspace.
+func (s *Storage) locateOne(ctx context.Context, key string) (target, error) {
+	t, err := s.locate(ctx, key, false)
+	if err == nil && t.cluster == tenancy.Wildcard {
+		err = apierrors.NewInternalError(errors.New("a request for one object reached storage without one workspace"))
+	}
+	return t, err
+}
+
+func (t target) covers(key string) bool {
+	if t.namespace == "" && t.name == "" {
+		return true
+	}
+	place := store.PlaceOf(key)
+	return (t.namespace == "" || t.namespace == place.Namespace) && (t.name == "" || t.name == place.Name)
+}
+
+func (s *Storage) decodeInto(into runtime.Object, value []byte, revision int64) error {
+	if _, _, err := s.Codec.Decode(value, nil, into); err != nil {
+		return err
+	}
+	return versioner.UpdateObject(into, uint64(revision))
+}
+
+func (s *Storage) decode(record *store.Record) (runtime.Object, error) {
+	object := s.New()
+	return object, s.decodeInto(object, record.Value, record.Revision)
+}
+
+// visible returns the object in a record, or nil if there is none that the request may see.
+func (s *Storage) visible(t target, record *store.Record) (runtime.Object, error) {
+	if record == nil {
+		return nil, nil
+	}
+	object, err := s.decode(record)
+	if err != nil || t.View != nil && !t.shows(s.Store.Bindings(t.cluster), object) {
+		return nil, err
+	}
+	return object, nil
+}
+
+func assign(to, from runtime.Object) {
+	reflect.ValueOf(to).Elem().Set(reflect.ValueOf(from).Elem())
+}
+
+// awaitVersion returns once the store is at least as new as a resource version.
+func (s *Storage) awaitVersion(ctx context.Context, resourceVersion string) error {
+	minimum, err := versioner.ParseResourceVersion(resourceVersion)
+	if err != nil {
+		return apierrors.NewBadRequest(fmt.Sprintf("resource version %s is not a number", status.Quote(resourceVersion)))
+	}
+	return s.await(ctx, minimum)
+}
+
+func (s *Storage) await(ctx context.Context, revision uint64) error {
+	if revision == 0 || revision <= uint64(s.Store.Revision()) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, freshnessTimeout)
+	defer cancel()
+	if int64(revision) < 0 || s.Store.Wait(ctx, int64(revision)) != nil {
+		return storage.NewTooLargeResourceVersionError(revision, uint64(s.Store.Revision()), 1)
+	}
+	return nil
+}
+
+// Get reads one object.
+func (s *Storage) Get(ctx context.Context, key string, options storage.GetOptions, out runtime.Object) error {
+	t, err := s.locateOne(ctx, key)
+	if err != nil {
+		return err
+	}
+	if err := s.awaitVersion(ctx, options.ResourceVersion); err != nil {
+		return err
+	}
+	object, err := s.visible(t, s.Store.Get(t.key))
+	switch {
+	case err != nil:
+		return err
+	case object != nil:
+		assign(out, object)
+		return nil
+	case options.IgnoreNotFound:
+		return runtime.SetZeroValue(out)
+	}
+	return storage.NewKeyNotFoundError(key, 0)
+}
+
+// Versioner keeps etcd revisions in resourceVersion.
+func (s *Storage) Versioner() storage.Versioner { return versioner }
+
+// GetCurrentResourceVersion returns the latest revision that reads can see.
+func (s *Storage) GetCurrentResourceVersion(context.Context) (uint64, error) {
+	return uint64(s.Store.Revision()), nil
+}
+
+// The rest of storage.Interface serves the stock watch cache and its metrics,
+// which warren does not run.
+
+// Stats is not offered.
+func (s *Storage) Stats(context.Context) (storage.Stats, error) {
+	return storage.Stats{}, errors.ErrUnsupported
+}
+
+// RequestWatchProgress is not offered.
+func (s *Storage) RequestWatchProgress(context.Context) error { return errors.ErrUnsupported }
+
+// EnableResourceSizeEstimation is not offered.
+func (s *Storage) EnableResourceSizeEstimation(storage.KeysFunc) error { return errors.ErrUnsupported }
+
+// CompactRevision is zero, which means unknown.
+func (s *Storage) CompactRevision() int64 { return 0 }
+
+// ReadinessCheck passes, because the store is loaded before it is handed out.
+func (s *Storage) ReadinessCheck() error { return nil }

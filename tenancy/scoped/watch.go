@@ -1,0 +1,250 @@
+package scoped
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/utils/ptr"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+const (
+	recheckInterval  = 10 * time.Second
+	bookmarkInterval = time.Minute
+	// lastBookmarkLead is how long before its deadline a watch says where to resume.
+	lastBookmarkLead = 2 * time.Second
+)
+
+type watcher struct {
+	storage   *Storage
+	target    target
+	predicate storage.SelectionPredicate
+	events    chan watch.Event
+	stop      context.CancelFunc
+}
+
+func (w *watcher) ResultChan() <-chan watch.Event { return w.events }
+
+func (w *watcher) Stop() { w.stop() }
+
+// Watch streams the changes to the objects that match.
+func (s *Storage) Watch(ctx context.Context, key string, options storage.ListOptions) (watch.Interface, error) {
+	t, err := s.locate(ctx, key, options.Recursive)
+	if err != nil {
+		return nil, err
+	}
+	version, err := versioner.ParseResourceVersion(options.ResourceVersion)
+	if err != nil || int64(version) < 0 {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("resource version %s is not a number", status.Quote(options.ResourceVersion)))
+	}
+
+	// Where the watch starts is settled now, so that it misses no write made after this returns.
+	after := int64(version)
+	var initial []*store.Record
+	var startErr error
+	if ptr.Deref(options.SendInitialEvents, version == 0) {
+		startErr = s.await(ctx, version)
+		initial, after = s.Store.Scan(store.Range{Prefix: t.key})
+	} else if version == 0 {
+		after = s.Store.Revision()
+	}
+	var feed *store.Feed
+	if startErr == nil {
+		prefixes := append([]string{t.key}, t.Causes...)
+		if t.View != nil {
+			prefixes = append(prefixes, store.Bindings.Prefix(t.cluster, ""))
+		}
+		feed, startErr = s.Store.Subscribe(after, prefixes...)
+	}
+
+	w := &watcher{storage: s, target: t, predicate: options.Predicate, events: make(chan watch.Event, 10)}
+	ctx, w.stop = context.WithCancel(ctx)
+	go func() {
+		defer close(w.events)
+		defer w.stop()
+		err := startErr
+		if err == nil {
+			defer feed.Close()
+			if err = w.sendInitial(ctx, initial, after, ptr.Deref(options.SendInitialEvents, false)); err == nil {
+				err = w.follow(ctx, feed)
+			}
+		}
+		if ctx.Err() == nil {
+			_ = w.send(ctx, watch.Error, responsewriters.ErrorToAPIStatus(err)) // it fails only if the client has left
+		}
+	}()
+	return w, nil
+}
+
+func (w *watcher) send(ctx context.Context, kind watch.EventType, object runtime.Object) error {
+	select {
+	case w.events <- watch.Event{Type: kind, Object: object}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (w *watcher) sendInitial(ctx context.Context, records []*store.Record, revision int64, markEnd bool) error {
+	for _, record := range records {
+		object, err := w.storage.match(w.target, w.predicate, record, w.storage.Store.Bindings(record.Cluster))
+		if err == nil && object != nil {
+			err = w.send(ctx, watch.Added, object)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if !markEnd || !w.predicate.AllowWatchBookmarks {
+		return nil
+	}
+	bookmark, err := w.bookmark(revision)
+	if err != nil {
+		return err
+	}
+	if err := storage.AnnotateInitialEventsEndBookmark(bookmark); err != nil {
+		return err
+	}
+	return w.send(ctx, watch.Bookmark, bookmark)
+}
+
+func (w *watcher) bookmark(revision int64) (runtime.Object, error) {
+	bookmark := w.storage.New()
+	return bookmark, versioner.UpdateObject(bookmark, uint64(revision))
+}
+
+// follow sends changes until there is a reason to stop, which it returns.
+func (w *watcher) follow(ctx context.Context, feed *store.Feed) error {
+	bookmarkDue := nextBookmark(ctx)
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var ended error
+	for {
+		changes, complete, err := feed.Next()
+		if err != nil {
+			return err
+		}
+		// Asked after reading, so that no change is sent under a schema older than itself.
+		endedBefore := ended != nil
+		if !endedBefore && w.target.Recheck != nil {
+			if ended = w.target.Recheck(); apierrors.IsResourceExpired(ended) {
+				return ended
+			}
+		}
+		for _, change := range changes {
+			// What led to the end is still news, above all a deletion; what came after is not.
+			if ended != nil && !w.leadsToEnd(change) {
+				return ended
+			}
+			if err := w.deliver(ctx, change); err != nil {
+				return err
+			}
+		}
+		if endedBefore && complete != 0 {
+			return ended
+		}
+		if complete == 0 || ended != nil {
+			continue
+		}
+
+		if !time.Now().Before(bookmarkDue) {
+			bookmarkDue = nextBookmark(ctx)
+			if err := w.sendBookmark(ctx, complete); err != nil {
+				return err
+			}
+		}
+		timer.Reset(min(recheckInterval, time.Until(bookmarkDue)))
+		select {
+		case <-feed.Ready():
+		case <-timer.C:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// leadsToEnd reports whether a change may still be sent by a watch that is
+// ending: a deletion, or one that only woke the watch.
+func (w *watcher) leadsToEnd(change *store.Change) bool {
+	return change.New == nil || !w.watches(change)
+}
+
+func (w *watcher) watches(change *store.Change) bool {
+	return store.Range{Prefix: w.target.key}.Holds(change.Record().Key)
+}
+
+func (w *watcher) sendBookmark(ctx context.Context, revision int64) error {
+	if !w.predicate.AllowWatchBookmarks {
+		return nil
+	}
+	bookmark, err := w.bookmark(revision)
+	if err != nil {
+		return err
+	}
+	return w.send(ctx, watch.Bookmark, bookmark)
+}
+
+func nextBookmark(ctx context.Context) time.Time {
+	due := time.Now().Add(bookmarkInterval)
+	if deadline, ok := ctx.Deadline(); ok {
+		if last := deadline.Add(-lastBookmarkLead); last.After(time.Now()) && last.Before(due) {
+			return last
+		}
+	}
+	return due
+}
+
+func (w *watcher) deliver(ctx context.Context, change *store.Change) error {
+	if err := w.checkShift(ctx, change); err != nil || !w.watches(change) {
+		return err
+	}
+	now, err := w.storage.match(w.target, w.predicate, change.New, change.After)
+	if err != nil {
+		return err
+	}
+	if now != nil && change.Old != nil && w.target.View == nil && w.predicate.Empty() {
+		return w.send(ctx, watch.Modified, now) // nothing filters, so the old object matched too
+	}
+	before, err := w.storage.match(w.target, w.predicate, change.Old, change.Before)
+	switch {
+	case err != nil:
+		return err
+	case now != nil && before != nil:
+		return w.send(ctx, watch.Modified, now)
+	case now != nil:
+		return w.send(ctx, watch.Added, now)
+	case before != nil:
+		if err := versioner.UpdateObject(before, uint64(change.Revision)); err != nil {
+			return err
+		}
+		return w.send(ctx, watch.Deleted, before)
+	}
+	return nil
+}
+
+// checkShift ends the watch if a binding has shown or hidden objects that exist.
+// No event of their own would tell the client.
+func (w *watcher) checkShift(ctx context.Context, change *store.Change) error {
+	t, place := w.target, store.PlaceOf(change.Record().Key)
+	if t.View == nil || place.Collection != store.Bindings.Collection || !t.View.Shifts(change.Before, change.After) {
+		return nil
+	}
+	affected := store.Range{Prefix: t.key}
+	if t.cluster == tenancy.Wildcard {
+		affected.Prefix = t.Collection.Prefix(place.Cluster, t.namespace)
+	}
+	held, err := w.storage.Store.ScanAt(ctx, affected, change.Revision-1, 1)
+	if err != nil || len(held.Records) == 0 {
+		return err
+	}
+	return apierrors.NewResourceExpired("an APIBinding has changed what this virtual workspace sees; list again")
+}

@@ -1,0 +1,169 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/klog/v2"
+)
+
+const (
+	loadPageSize = 10_000
+	retryDelay   = 200 * time.Millisecond
+)
+
+func newRecord(kv *mvccpb.KeyValue) *Record {
+	key := string(kv.Key)
+	return &Record{Key: key, Value: kv.Value, Revision: kv.ModRevision, Cluster: PlaceOf(key).Cluster}
+}
+
+// Page is part of a range as it was at one revision.
+type Page struct {
+	Records  []*Record
+	Revision int64
+	// Remaining counts the records in the range after these.
+	Remaining int64
+}
+
+// ScanAt reads at most limit records of a range from etcd, as of a past
+// revision, or of the latest if that is zero.
+func (s *Store) ScanAt(ctx context.Context, keys Range, revision, limit int64) (Page, error) {
+	start, end := keys.bounds()
+	reply, err := s.etcd.Get(ctx, start, clientv3.WithRange(end), clientv3.WithRev(revision), clientv3.WithLimit(limit))
+	if err != nil {
+		return Page{}, explain(err)
+	}
+	page := Page{Revision: revision, Remaining: reply.Count - int64(len(reply.Kvs))}
+	if revision == 0 {
+		page.Revision = reply.Header.Revision
+	}
+	for _, kv := range reply.Kvs {
+		page.Records = append(page.Records, newRecord(kv))
+	}
+	return page, nil
+}
+
+// load makes the mirror equal to etcd. Observers get the difference, but the
+// steps in between are unknown, so the history starts anew.
+func (s *Store) load(ctx context.Context) error {
+	keys := Range{Prefix: rootPrefix}
+	known, _ := s.Scan(keys)
+	var changes []*Change
+	var page Page
+	for more := true; more; more = page.Remaining > 0 {
+		var err error
+		if page, err = s.ScanAt(ctx, keys, page.Revision, loadPageSize); err != nil {
+			return err
+		}
+		for _, record := range page.Records {
+			keys.From = record.Key + "\x00"
+			var old *Record
+			for ; len(known) > 0 && known[0].Key <= record.Key; known = known[1:] {
+				if known[0].Key == record.Key {
+					old = known[0]
+				} else {
+					changes = append(changes, &Change{Old: known[0], Revision: page.Revision})
+				}
+			}
+			if old == nil || old.Revision != record.Revision {
+				changes = append(changes, &Change{Old: old, New: record, Revision: page.Revision})
+			}
+		}
+	}
+	for _, gone := range known {
+		changes = append(changes, &Change{Old: gone, Revision: page.Revision})
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.index(changes)
+	s.history.restart(page.Revision)
+	s.advance(page.Revision)
+	return nil
+}
+
+func (s *Store) follow(ctx context.Context) {
+	defer close(s.done)
+	for {
+		err := s.watch(ctx)
+		if errors.Is(err, rpctypes.ErrCompacted) {
+			err = s.load(ctx)
+		}
+		if err != nil && ctx.Err() == nil {
+			klog.ErrorS(err, "Lost track of etcd; trying again")
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retryDelay):
+		}
+	}
+}
+
+func (s *Store) watch(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	for reply := range s.etcd.Watch(ctx, rootPrefix, clientv3.WithPrefix(), clientv3.WithRev(s.Revision()+1)) {
+		if err := reply.Err(); err != nil {
+			return err
+		}
+		// etcd never splits a revision between replies, but one may hold several.
+		for events := reply.Events; len(events) > 0; {
+			n := 1
+			for n < len(events) && events[n].Kv.ModRevision == events[0].Kv.ModRevision {
+				n++
+			}
+			s.apply(events[:n])
+			events = events[n:]
+		}
+	}
+	return nil
+}
+
+// apply takes in the events of one revision.
+func (s *Store) apply(events []*clientv3.Event) {
+	revision := events[0].Kv.ModRevision
+	changes := make([]*Change, 0, len(events))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, event := range events {
+		record := newRecord(event.Kv)
+		change := &Change{Revision: revision, Before: s.bindings(record.Cluster)}
+		change.Old, _ = s.byKey.Get(record)
+		if event.Type == clientv3.EventTypePut {
+			change.New = record
+		}
+		changes = append(changes, change)
+	}
+	s.index(changes)
+	for _, change := range changes {
+		change.After = s.bindings(change.Record().Cluster)
+		s.history.add(change)
+	}
+	s.advance(revision)
+}
+
+func (s *Store) index(changes []*Change) {
+	for _, change := range changes {
+		if change.New != nil {
+			s.byKey.ReplaceOrInsert(change.New)
+			s.byCluster.ReplaceOrInsert(change.New)
+		} else {
+			s.byKey.Delete(change.Old)
+			s.byCluster.Delete(change.Old)
+		}
+	}
+	for _, observer := range s.observers {
+		observer(changes)
+	}
+}
+
+func (s *Store) advance(revision int64) {
+	s.revision = revision
+	close(s.advanced)
+	s.advanced = make(chan struct{})
+}

@@ -1,0 +1,202 @@
+// Package store keeps every workspace's data in etcd and reads it from memory.
+//
+// One etcd watch feeds one mirror of the encoded values. Each revision is
+// applied whole, to the mirror, to every index ([Store.Observe]) and to the
+// history that watches read ([Store.Subscribe]), and a write returns only after
+// its own revision has been. So whatever a write made is usable when it
+// returns, and no index can trail the data that it describes.
+//
+// It is not for use outside warren.
+package store
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/google/btree"
+	"github.com/kcp-dev/logicalcluster/v3"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/warren-gateway/warren/tenancy"
+)
+
+// Record is one stored value. It never changes, so readers share it.
+type Record struct {
+	Key      string
+	Value    []byte
+	Revision int64
+	// Cluster is part of Key, and empty for a system key.
+	Cluster logicalcluster.Name
+}
+
+// Change is one key's step from Old to New. Old is nil for a creation and New for a deletion.
+type Change struct {
+	Old, New *Record
+	Revision int64
+	// Before and After are the workspace's bindings on either side of the
+	// revision. A view judges the change by them, however late it reads it.
+	// They are not yet set when an observer runs.
+	Before, After []*tenancy.Binding
+}
+
+// Record returns the latest value that the key had.
+func (c *Change) Record() *Record { return cmp.Or(c.New, c.Old) }
+
+// An Observer is told the changes of each revision, in order. The store is
+// locked meanwhile, so it must be quick and must not call the store.
+type Observer func(changes []*Change)
+
+// BindingIndex knows each workspace's bindings. It must be kept by an [Observer].
+type BindingIndex func(logicalcluster.Name) []*tenancy.Binding
+
+// Store is the mirror and the way to write through it.
+type Store struct {
+	etcd   *clientv3.Client
+	leases leases
+	stop   context.CancelFunc
+	done   chan struct{}
+
+	mu        sync.RWMutex
+	revision  int64
+	advanced  chan struct{} // closed and replaced whenever revision grows
+	byKey     *btree.BTreeG[*Record]
+	byCluster *btree.BTreeG[*Record]
+	observers []Observer
+	bindings  BindingIndex
+	history   history
+}
+
+// Open loads all data and follows etcd until [Store.Close]. ctx bounds only the loading.
+func Open(ctx context.Context, etcd *clientv3.Client) (*Store, error) {
+	const degree = 32
+	s := &Store{
+		etcd:     etcd,
+		done:     make(chan struct{}),
+		advanced: make(chan struct{}),
+		byKey:    btree.NewG(degree, func(a, b *Record) bool { return a.Key < b.Key }),
+		byCluster: btree.NewG(degree, func(a, b *Record) bool {
+			if a.Cluster != b.Cluster {
+				return a.Cluster < b.Cluster
+			}
+			return a.Key < b.Key
+		}),
+		bindings: func(logicalcluster.Name) []*tenancy.Binding { return nil },
+		history:  newHistory(),
+	}
+	if err := claimFormat(ctx, etcd); err != nil {
+		return nil, err
+	}
+	if err := s.load(ctx); err != nil {
+		return nil, fmt.Errorf("loading stored data: %w", err)
+	}
+	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go s.follow(ctx)
+	return s, nil
+}
+
+// Close stops following etcd.
+func (s *Store) Close() {
+	s.stop()
+	<-s.done
+}
+
+// Observe tells observer of everything stored, as creations, and then of every change.
+func (s *Store) Observe(observer Observer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all, changes := make([]Change, 0, s.byKey.Len()), make([]*Change, 0, s.byKey.Len())
+	s.byKey.Ascend(func(record *Record) bool {
+		all = append(all, Change{New: record, Revision: record.Revision})
+		changes = append(changes, &all[len(all)-1])
+		return true
+	})
+	observer(changes)
+	s.observers = append(s.observers, observer)
+}
+
+// UseBindings sets where changes get their bindings from. Call it before serving.
+func (s *Store) UseBindings(index BindingIndex) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bindings = index
+}
+
+// Bindings returns a workspace's current bindings.
+func (s *Store) Bindings(cluster logicalcluster.Name) []*tenancy.Binding {
+	return s.bindings(cluster)
+}
+
+// Revision returns the latest revision that has been applied.
+func (s *Store) Revision() int64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.revision
+}
+
+// Wait returns once a revision has been applied.
+func (s *Store) Wait(ctx context.Context, revision int64) error {
+	for {
+		s.mu.RLock()
+		reached, advanced := s.revision >= revision, s.advanced
+		s.mu.RUnlock()
+		if reached {
+			return nil
+		}
+		select {
+		case <-advanced:
+		case <-s.done:
+			return errClosed
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Get returns the record at a key, or nil.
+func (s *Store) Get(key string) *Record {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	record, _ := s.byKey.Get(&Record{Key: key})
+	return record
+}
+
+// Range is the keys that start with Prefix, or just that key if Prefix does
+// not end with a slash, from the key From onwards.
+type Range struct {
+	Prefix, From string
+}
+
+func (r Range) bounds() (start, end string) {
+	if strings.HasSuffix(r.Prefix, "/") {
+		return max(r.Prefix, r.From), clientv3.GetPrefixRangeEnd(r.Prefix)
+	}
+	return max(r.Prefix, r.From), r.Prefix + "\x00"
+}
+
+// Scan returns the records in a range, sorted by key, and the revision that they are of.
+func (s *Store) Scan(keys Range) ([]*Record, int64) {
+	start, end := keys.bounds()
+	var records []*Record
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	s.byKey.AscendRange(&Record{Key: start}, &Record{Key: end}, func(record *Record) bool {
+		records = append(records, record)
+		return true
+	})
+	return records, s.revision
+}
+
+// InCluster returns everything that one workspace holds, sorted by key.
+func (s *Store) InCluster(cluster logicalcluster.Name) []*Record {
+	var records []*Record
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	s.byCluster.AscendRange(&Record{Cluster: cluster}, &Record{Cluster: cluster + "\x00"}, func(record *Record) bool {
+		records = append(records, record)
+		return true
+	})
+	return records
+}

@@ -1,0 +1,31 @@
+package store
+
+import (
+	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+)
+
+// The tables that several parts of the server share.
+var (
+	Namespaces          = TableOf[*corev1.Namespace]("", "namespaces")
+	Secrets             = TableOf[*corev1.Secret]("", "secrets")
+	ClusterRoleBindings = TableOf[*rbacv1.ClusterRoleBinding](rbacv1.GroupName, "clusterrolebindings")
+	CRDs                = TableOf[*apiextensionsv1.CustomResourceDefinition](apiextensionsv1.GroupName, "customresourcedefinitions")
+	LogicalClusters     = TableOf[*corev1alpha1.LogicalCluster]("core.kcp.io", "logicalclusters")
+	Workspaces          = TableOf[*tenancyv1alpha1.Workspace]("tenancy.kcp.io", "workspaces")
+	WorkspaceTypes      = TableOf[*tenancyv1alpha1.WorkspaceType]("tenancy.kcp.io", "workspacetypes")
+	Schemas             = TableOf[*apisv1alpha1.APIResourceSchema]("apis.kcp.io", "apiresourceschemas")
+	Exports             = TableOf[*apisv1alpha2.APIExport]("apis.kcp.io", "apiexports")
+	Bindings            = TableOf[*apisv1alpha2.APIBinding]("apis.kcp.io", "apibindings")
+	ExportSlices        = TableOf[*apisv1alpha1.APIExportEndpointSlice]("apis.kcp.io", "apiexportendpointslices")
+)
+
+// PinnedSchemas is the prefix of the copies, by UID, of the APIResourceSchemas
+// that bindings use. They lie outside the provider's workspace so that
+// consumers outlive their provider.
+const PinnedSchemas = SystemPrefix + "schemas/"

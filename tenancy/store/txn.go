@@ -1,0 +1,194 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+// MaxValueBytes is the size of the largest stored object, as in Kubernetes.
+const MaxValueBytes = 1536 << 10
+
+var errClosed = apierrors.NewServiceUnavailable("the server is shutting down")
+
+// Txn collects writes that happen together, and only if what it read still holds.
+//
+// It may write one key of each collection. A client resumes a watch after the
+// revision of the last event that it saw, and would lose a second one.
+type Txn struct {
+	store     *Store
+	began     int64
+	read      map[string]*Record
+	guards    []clientv3.Cmp
+	writes    []write
+	followUps []func(context.Context) error
+}
+
+type write struct {
+	key   string
+	value []byte // nil deletes
+	ttl   time.Duration
+}
+
+// Begin starts a Txn that is never committed, to see what one would do.
+func (s *Store) Begin() *Txn {
+	return &Txn{store: s, began: s.Revision(), read: map[string]*Record{}}
+}
+
+// Do commits what build asks for, calling it again whenever something that it
+// read has changed. It returns the new revision, or zero if nothing was written.
+func (s *Store) Do(ctx context.Context, build func(*Txn) error) (int64, error) {
+	for {
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		txn := s.Begin()
+		if err := build(txn); err != nil {
+			return 0, err
+		}
+		if len(txn.writes) == 0 {
+			return 0, txn.followUp(ctx)
+		}
+		reply, err := txn.commit(ctx)
+		if err != nil {
+			return 0, explain(err)
+		}
+		if err := s.Wait(ctx, reply.Header.Revision); err != nil {
+			return 0, err
+		}
+		if reply.Succeeded {
+			return reply.Header.Revision, txn.followUp(ctx)
+		}
+	}
+}
+
+// Get returns the record at a key, or nil, and makes the Txn depend on that.
+// It does not see the Txn's own writes.
+func (t *Txn) Get(key string) *Record {
+	record, known := t.read[key]
+	if !known {
+		record = t.store.Get(key)
+		t.read[key] = record
+		var revision int64
+		if record != nil {
+			revision = record.Revision
+		}
+		t.guards = append(t.guards, clientv3.Compare(clientv3.ModRevision(key), "=", revision))
+	}
+	return record
+}
+
+// Unchanged makes the Txn depend on no key below a prefix having been created
+// or updated since it began. That guards what it read from an index. etcd
+// reads the whole range to check, so keep it small.
+func (t *Txn) Unchanged(prefix string) {
+	t.guards = append(t.guards, clientv3.Compare(clientv3.ModRevision(prefix), "<", t.began+1).WithPrefix())
+}
+
+// Put stores a value, unless it is there already. With a ttl it expires.
+func (t *Txn) Put(key string, value []byte, ttl time.Duration) error {
+	if len(value) > MaxValueBytes {
+		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the object takes %d bytes to store, and the limit is %d", len(value), MaxValueBytes))
+	}
+	if old := t.Get(key); old == nil || !bytes.Equal(old.Value, value) {
+		t.writes = append(t.writes, write{key: key, value: value, ttl: ttl})
+	}
+	return nil
+}
+
+// Delete removes a key, if it is there.
+func (t *Txn) Delete(key string) {
+	if t.Get(key) != nil {
+		t.writes = append(t.writes, write{key: key})
+	}
+}
+
+// Writes reports whether the Txn changes a key.
+func (t *Txn) Writes(key string) bool {
+	for _, w := range t.writes {
+		if w.key == key {
+			return true
+		}
+	}
+	return false
+}
+
+// Then adds work to do after the commit and before [Store.Do] returns. A crash
+// can come in between, so a controller must be able to do the same work.
+func (t *Txn) Then(followUp func(context.Context) error) {
+	t.followUps = append(t.followUps, followUp)
+}
+
+func (t *Txn) followUp(ctx context.Context) error {
+	for _, followUp := range t.followUps {
+		if err := followUp(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *Txn) commit(ctx context.Context) (*clientv3.TxnResponse, error) {
+	ops := make([]clientv3.Op, len(t.writes))
+	for i, w := range t.writes {
+		collection := PlaceOf(w.key).Collection
+		for _, earlier := range t.writes[:i] {
+			if collection != "" && PlaceOf(earlier.key).Collection == collection {
+				return nil, fmt.Errorf("one transaction writes two keys of %s", collection)
+			}
+		}
+		if w.value == nil {
+			ops[i] = clientv3.OpDelete(w.key)
+			continue
+		}
+		lease, err := t.store.leases.get(ctx, t.store.etcd, w.ttl)
+		if err != nil {
+			return nil, err
+		}
+		ops[i] = clientv3.OpPut(w.key, string(w.value), clientv3.WithLease(lease))
+	}
+	return t.store.etcd.Txn(ctx).If(t.guards...).Then(ops...).Commit()
+}
+
+// explain turns etcd's errors into statuses that a client can act on.
+func explain(err error) error {
+	switch {
+	case errors.Is(err, rpctypes.ErrCompacted):
+		return apierrors.NewResourceExpired("too old resource version: it has been compacted; list again")
+	case errors.Is(err, rpctypes.ErrRequestTooLarge):
+		return apierrors.NewRequestEntityTooLargeError("the write is larger than etcd accepts")
+	}
+	return err
+}
+
+// leases shares one etcd lease among the keys written at about the same time.
+type leases struct {
+	mu    sync.Mutex
+	id    clientv3.LeaseID
+	ttl   time.Duration
+	until time.Time
+}
+
+func (l *leases) get(ctx context.Context, etcd clientv3.Lease, ttl time.Duration) (clientv3.LeaseID, error) {
+	if ttl == 0 {
+		return clientv3.NoLease, nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if ttl != l.ttl || time.Now().After(l.until) {
+		slack := min(ttl/20, time.Minute)
+		granted, err := etcd.Grant(ctx, int64((ttl + slack).Seconds()))
+		if err != nil {
+			return clientv3.NoLease, err
+		}
+		l.id, l.ttl, l.until = granted.ID, ttl, time.Now().Add(slack)
+	}
+	return l.id, nil
+}

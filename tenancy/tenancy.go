@@ -1,0 +1,97 @@
+// Package tenancy decides which workspace a request belongs to.
+//
+// People use a path, such as root:acme. Storage uses a cluster ID, which is
+// never reused, so a recreated workspace starts empty. The tenant prefix of a
+// URL is read once, into an [Address]; nothing later searches a path for it.
+// Neither parsing nor resolving an address grants anything.
+//
+// This package and those below it are not for use outside warren.
+package tenancy
+
+import (
+	"context"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	// Root is the ID, and the path, of the workspace that holds all others.
+	Root logicalcluster.Name = "root"
+	// Wildcard stands for every workspace in a list or watch.
+	Wildcard logicalcluster.Name = "*"
+	// PathAnnotation tells clients the path of an object's workspace.
+	PathAnnotation = "kcp.io/path"
+)
+
+// ExportID names an APIExport for good, wherever its workspace's path leads later.
+type ExportID struct {
+	Cluster logicalcluster.Name
+	Name    string
+}
+
+// Binding is what one APIBinding has settled between a consumer and an export.
+// It never changes once shared.
+type Binding struct {
+	Name      string
+	Export    ExportID
+	Resources []BoundResource
+	// Claims are those that the export asks for and the consumer accepted.
+	Claims []apisv1alpha2.ScopedPermissionClaim
+}
+
+// BoundResource is one exported resource that a consumer serves.
+type BoundResource struct {
+	schema.GroupResource
+	Identity  string
+	SchemaUID types.UID
+}
+
+type contextKey int
+
+const (
+	addressKey contextKey = iota
+	clusterKey
+)
+
+// WithAddress records where a request was sent.
+func WithAddress(ctx context.Context, address Address) context.Context {
+	return context.WithValue(ctx, addressKey, address)
+}
+
+// AddressFrom returns where a request was sent.
+func AddressFrom(ctx context.Context) Address {
+	address, _ := ctx.Value(addressKey).(Address)
+	return address
+}
+
+// WithCluster records the workspace that a request acts in, or [Wildcard].
+func WithCluster(ctx context.Context, cluster logicalcluster.Name) context.Context {
+	return context.WithValue(ctx, clusterKey, cluster)
+}
+
+// ClusterFrom returns the workspace that a request acts in. It is empty when
+// the address led to none, and storage refuses such a request.
+func ClusterFrom(ctx context.Context) logicalcluster.Name {
+	cluster, _ := ctx.Value(clusterKey).(logicalcluster.Name)
+	return cluster
+}
+
+// Annotate sets one annotation, or removes it if the value is empty.
+func Annotate(object metav1.Object, key, value string) {
+	annotations := object.GetAnnotations()
+	if annotations[key] == value && value != "" {
+		return
+	}
+	if value == "" {
+		delete(annotations, key)
+	} else if annotations == nil {
+		annotations = map[string]string{key: value}
+	} else {
+		annotations[key] = value
+	}
+	object.SetAnnotations(annotations)
+}
