@@ -77,12 +77,17 @@ func List(names []string) string {
 // goes into a warning too, because kubectl drops the body of a failed
 // discovery or OpenAPI request but prints its warnings.
 func Write(w http.ResponseWriter, r *http.Request, err error) {
-	status := responsewriters.ErrorToAPIStatus(err)
 	if info, ok := request.RequestInfoFrom(r.Context()); !ok || !info.IsResourceRequest {
-		if header, err := utilnet.NewWarningHeader(299, "-", status.Message); err == nil {
+		if header, err := utilnet.NewWarningHeader(299, "-", responsewriters.ErrorToAPIStatus(err).Message); err == nil {
 			w.Header().Add("Warning", header)
 		}
 	}
+	WriteQuietly(w, err)
+}
+
+// WriteQuietly is [Write] without the warning, for a refusal that clients recover from.
+func WriteQuietly(w http.ResponseWriter, err error) {
+	status := responsewriters.ErrorToAPIStatus(err)
 	var method methodError
 	if errors.As(err, &method) {
 		w.Header().Set("Allow", strings.Join(method.allowed, ", "))

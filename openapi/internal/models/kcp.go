@@ -1,0 +1,38 @@
+package models
+
+import (
+	"slices"
+
+	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	"k8s.io/kube-openapi/pkg/common"
+	"k8s.io/kube-openapi/pkg/util"
+)
+
+// correctKCP adds what the SDK's definitions lack because kcp serves these
+// kinds from CRDs, whose defaults openapi-gen does not read.
+func correctKCP(all map[string]common.OpenAPIDefinition) {
+	// The server fills these in, so a client must not insist on them.
+	for model, field := range map[string]string{
+		tenancyv1alpha1.Workspace{}.OpenAPIModelName():       "spec",
+		apisv1alpha1.APIResourceVersion{}.OpenAPIModelName(): "served",
+	} {
+		definition := all[model]
+		definition.Schema.Required = slices.DeleteFunc(definition.Schema.Required, func(name string) bool { return name == field })
+		all[model] = definition
+	}
+
+	// Lists of claims are keyed by fields that are left out when empty. Without
+	// a default, apply would take `group: ""` and no group for different claims.
+	for _, claim := range []util.OpenAPIModelNamer{
+		apisv1alpha1.PermissionClaim{}, apisv1alpha2.PermissionClaim{}, apisv1alpha2.ScopedPermissionClaim{}, apisv1alpha2.AcceptablePermissionClaim{},
+	} {
+		properties := all[claim.OpenAPIModelName()].Schema.Properties
+		for _, key := range []string{"group", "identityHash"} {
+			property := properties[key]
+			property.Default = ""
+			properties[key] = property
+		}
+	}
+}

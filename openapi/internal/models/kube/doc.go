@@ -1,0 +1,5 @@
+// Package kube holds the generated OpenAPI definitions of the Kubernetes kinds
+// that warren serves, for which no library ships any.
+package kube
+
+//go:generate go run ../generate

@@ -1,0 +1,61 @@
+// Package weighted is a cache for things that are costly to build and differ
+// widely in size, such as compiled schemas and OpenAPI documents.
+//
+// It is not for use outside warren.
+package weighted
+
+import (
+	"sync"
+
+	"golang.org/x/sync/singleflight"
+	"k8s.io/utils/lru"
+)
+
+// Cache keeps the most recently used values whose weights fit its bound.
+type Cache[V any] struct {
+	bound  int
+	builds singleflight.Group
+
+	mu      sync.Mutex
+	entries *lru.Cache
+	weight  int
+}
+
+type entry[V any] struct {
+	value  V
+	weight int
+}
+
+// New returns an empty Cache. It always keeps the latest value, however heavy.
+func New[V any](bound int) *Cache[V] {
+	c := &Cache[V]{bound: bound}
+	c.entries = lru.NewWithEvictionFunc(0, func(_ lru.Key, evicted any) { c.weight -= evicted.(entry[V]).weight })
+	return c
+}
+
+// Get returns the value of a key, and builds it if need be, once however many ask.
+func (c *Cache[V]) Get(key string, build func() (value V, weight int, err error)) (V, error) {
+	if found, ok := c.entries.Get(key); ok {
+		return found.(entry[V]).value, nil
+	}
+	built, err, _ := c.builds.Do(key, func() (any, error) {
+		if found, ok := c.entries.Get(key); ok {
+			return found, nil
+		}
+		value, weight, err := build()
+		if err == nil {
+			c.add(key, entry[V]{value, weight})
+		}
+		return entry[V]{value, weight}, err
+	})
+	return built.(entry[V]).value, err
+}
+
+func (c *Cache[V]) add(key string, added entry[V]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entries.Add(key, added)
+	for c.weight += added.weight; c.weight > c.bound && c.entries.Len() > 1; {
+		c.entries.RemoveOldest()
+	}
+}
