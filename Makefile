@@ -1,0 +1,40 @@
+GOLANGCI_LINT_VERSION := v2.12.2
+# The linter on PATH if there is one, or else the pinned one, built on first use.
+PINNED_LINTER := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+GOLANGCI_LINT ?= $(if $(shell command -v golangci-lint),golangci-lint,$(CURDIR)/$(PINNED_LINTER))
+
+MODULES := . $(patsubst %/go.mod,%,$(wildcard test/*/go.mod))
+KUBECTLS := bin/kubectl bin/kubectl-1.23
+
+.PHONY: build run test test-race lint demo
+
+build:
+	go build -o bin/warren ./cmd/warren
+
+# Flags go in ARGS: make run ARGS=--secure-port=8443
+run: build
+	bin/warren start $(ARGS)
+
+# Results are not cached, because the go command cannot see into the programs that tests run.
+test: build $(KUBECTLS)
+	go test -count=1 ./...
+
+test-race: build $(KUBECTLS)
+	go test -count=1 -race -timeout=30m ./...
+
+lint: $(if $(findstring $(PINNED_LINTER),$(GOLANGCI_LINT)),$(PINNED_LINTER))
+	for module in $(MODULES); do (cd $$module && go vet ./... && "$(GOLANGCI_LINT)" run ./...) || exit; done
+
+demo: build bin/kubectl
+	config/examples/demo.sh bin/warren bin/kubectl
+
+$(PINNED_LINTER):
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+# kubectl learns its version from the linker. k8s.io/kubectl v0.X.Y is kubectl v1.X.Y.
+kubectl_version = $(patsubst v0.%,v1.%,$(shell go list -C test/$* -m -f '{{.Version}}' k8s.io/kubectl))
+kubectl_stamp = $(foreach package,k8s.io/client-go/pkg/version k8s.io/component-base/version,\
+	-X $(package).gitVersion=$(1) -X $(package).gitMajor=1 -X $(package).gitMinor=$(word 2,$(subst ., ,$(1))))
+
+$(KUBECTLS): bin/%: test/%/main.go test/%/go.mod test/%/go.sum
+	go build -C test/$* -ldflags='-s $(call kubectl_stamp,$(kubectl_version))' -o ../../$@ .
