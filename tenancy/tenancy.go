@@ -39,6 +39,7 @@ type Binding struct {
 	Name      string
 	Export    ExportID
 	Resources []BoundResource
+	Deleting  bool
 	// Claims are those that the export asks for and the consumer accepted.
 	Claims []apisv1alpha2.ScopedPermissionClaim
 }

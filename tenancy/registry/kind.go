@@ -78,7 +78,7 @@ type Subresource[T store.Object] struct {
 
 // Column is one column of a kind's table.
 type Column[T store.Object] struct {
-	Name, Description string
+	Name string
 	// Wide columns show only with kubectl's -o wide.
 	Wide bool
 	// Exactly one of Text and Count is set.
@@ -86,7 +86,7 @@ type Column[T store.Object] struct {
 	Count func(object T) int
 }
 
-// Spelling is another group or version of a [Kind]. Make one with [Spell].
+// Spelling is another group or version of a [Kind]. Make one with [Spell] or [Alias].
 type Spelling struct {
 	GroupVersion schema.GroupVersion
 	// ShortNames and Categories are this spelling's own.

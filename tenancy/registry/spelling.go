@@ -20,6 +20,11 @@ func Spell[S, T store.Object](version schema.GroupVersion, list runtime.Object, 
 	}}
 }
 
+// Alias describes the stored type T itself as a spelling in another group.
+func Alias[T store.Object](version schema.GroupVersion, list runtime.Object) Spelling {
+	return Spelling{GroupVersion: version, object: store.New[T](), list: list}
+}
+
 func addConversion[From, To store.Object](scheme *runtime.Scheme, convert func(From) (To, error)) error {
 	return scheme.AddConversionFunc(store.New[From](), store.New[To](), func(in, out any, _ conversion.Scope) error {
 		converted, err := convert(in.(From))

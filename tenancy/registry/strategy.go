@@ -12,6 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/storage/names"
 
+	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
@@ -162,4 +163,13 @@ func (s strategy[T]) admittingDelete(next rest.ValidateObjectFunc) rest.Validate
 		}
 		return next(ctx, object)
 	}
+}
+
+// ServerStatus is a status subresource that clients can only read.
+func ServerStatus[T store.Object]() Subresource[T] {
+	sub := Status[T]()
+	sub.Admit = func(_ context.Context, object, _ T) error {
+		return status.Forbidden("the status of %s %q is written by the server alone", kindOf(object), object.GetName())
+	}
+	return sub
 }

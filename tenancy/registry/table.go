@@ -19,9 +19,9 @@ func (t table[T]) columns() []Column[T] {
 	if t.kind.OwnColumns {
 		return t.kind.Columns
 	}
-	columns := []Column[T]{{Name: "Name", Description: "The name of the object.", Text: T.GetName}}
+	columns := []Column[T]{{Name: "Name", Text: T.GetName}}
 	columns = append(columns, t.kind.Columns...)
-	return append(columns, Column[T]{Name: "Age", Description: "The time since the object was created.", Text: func(object T) string {
+	return append(columns, Column[T]{Name: "Age", Text: func(object T) string {
 		return metatable.ConvertToHumanReadableDateType(object.GetCreationTimestamp())
 	}})
 }
@@ -60,7 +60,7 @@ func (t table[T]) ConvertToTable(_ context.Context, from, tableOptions runtime.O
 }
 
 func (c Column[T]) definition() metav1.TableColumnDefinition {
-	definition := metav1.TableColumnDefinition{Name: c.Name, Description: c.Description, Type: "string"}
+	definition := metav1.TableColumnDefinition{Name: c.Name, Type: "string"}
 	if c.Count != nil {
 		definition.Type = "integer"
 	}

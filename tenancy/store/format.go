@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
@@ -28,6 +29,17 @@ func claimFormat(ctx context.Context, etcd clientv3.KV) error {
 		if found := reply.Responses[0].GetResponseRange().Kvs[0].Value; string(found) != format {
 			return fmt.Errorf("the stored data has format %q, and this warren reads only format %s: run the release that wrote it, or a later one", found, format)
 		}
+	}
+	return nil
+}
+
+// Check reports whether etcd answers.
+func (s *Store) Check(ctx context.Context) error {
+	const patience = 2 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if _, err := s.etcd.Get(ctx, formatKey); err != nil {
+		return fmt.Errorf("etcd does not answer: %w", err)
 	}
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"sort"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
@@ -32,12 +31,9 @@ func newHistory() history {
 func (h *history) end() int64 { return h.first + int64(len(h.changes)) }
 
 func (h *history) add(change *Change) {
-	key, position := change.Record().Key, h.end()
-	for i := range len(key) {
-		if key[i] == '/' || i == len(key)-1 {
-			for feed := range h.feeds[key[:i+1]] {
-				feed.notify(position)
-			}
+	for prefix := range Prefixes(change.Record().Key) {
+		for feed := range h.feeds[prefix] {
+			feed.notify(h.end())
 		}
 	}
 	h.changes = append(h.changes, change)
@@ -138,11 +134,6 @@ func (f *Feed) Next() (changes []*Change, complete int64, err error) {
 
 func (f *Feed) follows(key string) bool {
 	return slices.ContainsFunc(f.prefixes, func(prefix string) bool { return Range{Prefix: prefix}.Holds(key) })
-}
-
-// Holds reports whether a key is in the range.
-func (r Range) Holds(key string) bool {
-	return key >= r.From && (key == r.Prefix || strings.HasSuffix(r.Prefix, "/") && strings.HasPrefix(key, r.Prefix))
 }
 
 // Close ends the subscription.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"iter"
 	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -93,4 +94,15 @@ func PlaceOf(key string) Place {
 		place.Namespace, place.Name = namespace, name
 	}
 	return place
+}
+
+// Prefixes yields every prefix by which a [Range] can match a key, the key itself last.
+func Prefixes(key string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for i := range len(key) {
+			if (key[i] == '/' || i == len(key)-1) && !yield(key[:i+1]) {
+				return
+			}
+		}
+	}
 }

@@ -176,6 +176,11 @@ func (r Range) bounds() (start, end string) {
 	return max(r.Prefix, r.From), r.Prefix + "\x00"
 }
 
+// Holds reports whether a key is in the range.
+func (r Range) Holds(key string) bool {
+	return key >= r.From && (key == r.Prefix || strings.HasSuffix(r.Prefix, "/") && strings.HasPrefix(key, r.Prefix))
+}
+
 // Scan returns the records in a range, sorted by key, and the revision that they are of.
 func (s *Store) Scan(keys Range) ([]*Record, int64) {
 	start, end := keys.bounds()

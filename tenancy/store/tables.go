@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+
+	"github.com/warren-gateway/warren/tenancy/kcpapi"
 )
 
 // The tables that several parts of the server share.
@@ -19,13 +21,13 @@ var (
 	LogicalClusters     = TableOf[*corev1alpha1.LogicalCluster]("core.kcp.io", "logicalclusters")
 	Workspaces          = TableOf[*tenancyv1alpha1.Workspace]("tenancy.kcp.io", "workspaces")
 	WorkspaceTypes      = TableOf[*tenancyv1alpha1.WorkspaceType]("tenancy.kcp.io", "workspacetypes")
-	Schemas             = TableOf[*apisv1alpha1.APIResourceSchema]("apis.kcp.io", "apiresourceschemas")
+	Schemas             = TableOf[*kcpapi.APIResourceSchema]("apis.kcp.io", "apiresourceschemas")
 	Exports             = TableOf[*apisv1alpha2.APIExport]("apis.kcp.io", "apiexports")
 	Bindings            = TableOf[*apisv1alpha2.APIBinding]("apis.kcp.io", "apibindings")
 	ExportSlices        = TableOf[*apisv1alpha1.APIExportEndpointSlice]("apis.kcp.io", "apiexportendpointslices")
 )
 
-// PinnedSchemas is the prefix of the copies, by UID, of the APIResourceSchemas
-// that bindings use. They lie outside the provider's workspace so that
-// consumers outlive their provider.
+// PinnedSchemas is the prefix of a copy, by UID, of each APIResourceSchema.
+// It lies outside the provider's workspace and stays while any binding uses
+// it, so that consumers outlive their provider.
 const PinnedSchemas = SystemPrefix + "schemas/"

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -26,6 +27,7 @@ type Txn struct {
 	store     *Store
 	began     int64
 	read      map[string]*Record
+	unchanged []string
 	guards    []clientv3.Cmp
 	writes    []write
 	followUps []func(context.Context) error
@@ -89,7 +91,10 @@ func (t *Txn) Get(key string) *Record {
 // or updated since it began. That guards what it read from an index. etcd
 // reads the whole range to check, so keep it small.
 func (t *Txn) Unchanged(prefix string) {
-	t.guards = append(t.guards, clientv3.Compare(clientv3.ModRevision(prefix), "<", t.began+1).WithPrefix())
+	if !slices.Contains(t.unchanged, prefix) {
+		t.unchanged = append(t.unchanged, prefix)
+		t.guards = append(t.guards, clientv3.Compare(clientv3.ModRevision(prefix), "<", t.began+1).WithPrefix())
+	}
 }
 
 // Put stores a value, unless it is there already. With a ttl it expires.
@@ -112,12 +117,7 @@ func (t *Txn) Delete(key string) {
 
 // Writes reports whether the Txn changes a key.
 func (t *Txn) Writes(key string) bool {
-	for _, w := range t.writes {
-		if w.key == key {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(t.writes, func(w write) bool { return w.key == key })
 }
 
 // Then adds work to do after the commit and before [Store.Do] returns. A crash

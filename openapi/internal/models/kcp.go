@@ -15,8 +15,8 @@ import (
 func correctKCP(all map[string]common.OpenAPIDefinition) {
 	// The server fills these in, so a client must not insist on them.
 	for model, field := range map[string]string{
-		tenancyv1alpha1.Workspace{}.OpenAPIModelName():       "spec",
-		apisv1alpha1.APIResourceVersion{}.OpenAPIModelName(): "served",
+		tenancyv1alpha1.Workspace{}.OpenAPIModelName():   "spec",
+		apisv1alpha2.ResourceSchema{}.OpenAPIModelName(): "storage",
 	} {
 		definition := all[model]
 		definition.Schema.Required = slices.DeleteFunc(definition.Schema.Required, func(name string) bool { return name == field })

@@ -21,6 +21,7 @@ import (
 
 	"github.com/warren-gateway/warren/openapi/internal/models/kube"
 	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/kcpapi"
 )
 
 // KindExtension tells clients which kind a definition or an operation is about.
@@ -104,6 +105,7 @@ func generated(dialect Dialect) map[string]common.OpenAPIDefinition {
 	// This replaces the SDK's older copy of the meta types.
 	maps.Copy(all, apiextensionsopenapi.GetOpenAPIDefinitions(ref))
 	maps.Copy(all, kube.GetOpenAPIDefinitions(ref))
+	maps.Copy(all, kcpapi.GetOpenAPIDefinitions(ref))
 	return all
 }
 

@@ -1,0 +1,142 @@
+// Package api assembles the HTTP handler of one server.
+//
+// A request passes the outer router, which reads its address; the filters in
+// chain.go; the gate, which finds its route and decides; and a stock handler,
+// whose storage takes the workspace from the context.
+package api
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/util/managedfields"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	"github.com/warren-gateway/warren/openapi"
+	"github.com/warren-gateway/warren/server/internal/admit"
+	"github.com/warren-gateway/warren/server/internal/builtin"
+	"github.com/warren-gateway/warren/server/internal/custom"
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/cleanup"
+	"github.com/warren-gateway/warren/tenancy/controller"
+	"github.com/warren-gateway/warren/tenancy/directory"
+	"github.com/warren-gateway/warren/tenancy/export"
+	"github.com/warren-gateway/warren/tenancy/registry"
+	"github.com/warren-gateway/warren/tenancy/site"
+	"github.com/warren-gateway/warren/tenancy/store"
+	"github.com/warren-gateway/warren/tenancy/workspace"
+	"github.com/warren-gateway/warren/virtual"
+)
+
+// Config is what the API needs from the process around it.
+type Config struct {
+	Etcd *clientv3.Client
+	// ExternalURL starts every published URL, and has no trailing slash.
+	ExternalURL   string
+	Authenticator authenticator.Request
+	Version       version.Info
+}
+
+// API serves every route, and runs the controllers.
+type API struct {
+	http.Handler
+	config    Config
+	store     *store.Store
+	directory *directory.Directory
+
+	draining   context.Context
+	drain      context.CancelFunc
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// New loads the stored data and returns once the API is ready. ctx bounds only that.
+func New(ctx context.Context, config Config) (*API, error) {
+	data, err := store.Open(ctx, config.Etcd)
+	if err != nil {
+		return nil, err
+	}
+	a := &API{config: config, store: data, directory: directory.New()}
+	a.draining, a.drain = context.WithCancel(context.Background())
+	if err := a.start(ctx); err != nil {
+		data.Close()
+		return nil, err
+	}
+	return a, nil
+}
+
+func (a *API) start(ctx context.Context) error {
+	workspaces := &workspace.Manager{Store: a.store, Directory: a.directory, ExternalURL: a.config.ExternalURL}
+	exports := &export.Manager{Store: a.store, Directory: a.directory, ExternalURL: a.config.ExternalURL}
+	cleaner := &cleanup.Cleaner{Store: a.store}
+
+	catalog, err := registry.NewCatalog(a.store, slices.Concat(ordinaryKinds(), workspaces.APIs(), exports.APIs())...)
+	if err != nil {
+		return err
+	}
+	a.directory.Follow(a.store, catalog.APIs())
+	if err := workspaces.Bootstrap(ctx); err != nil {
+		return fmt.Errorf("making the root workspace: %w", err)
+	}
+	gate, err := a.newGate(catalog)
+	if err != nil {
+		return err
+	}
+	a.Handler = a.router(gate)
+
+	ctx, a.stop = context.WithCancel(context.WithoutCancel(ctx))
+	a.background.Go(func() {
+		controller.Run(ctx, a.store, slices.Concat(workspaces.Controllers(), exports.Controllers(), cleaner.Controllers())...)
+	})
+	return nil
+}
+
+func ordinaryKinds() []registry.API {
+	return []registry.API{
+		builtin.Namespaces(), builtin.ConfigMaps(), builtin.Secrets(), builtin.ServiceAccounts(), builtin.Events(), builtin.Leases(),
+		builtin.Roles(), builtin.ClusterRoles(), builtin.RoleBindings(), builtin.ClusterRoleBindings(),
+	}
+}
+
+func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
+	models, err := openapi.Models(a.directory.Builtin())
+	if err != nil {
+		return nil, err
+	}
+	structure, err := managedfields.NewTypeConverter(models, false)
+	if err != nil {
+		return nil, err
+	}
+	checks := registry.Checks{Admission: admit.Chain{Store: a.store}, Authorizer: authorizer.AuthorizerFunc(authorizeAtSite)}
+	handlers, err := catalog.Handlers(structure, checks)
+	if err != nil {
+		return nil, err
+	}
+	return &gate{
+		directory: a.directory,
+		finders: map[tenancy.Service]site.Finder{
+			tenancy.WorkspaceService: site.Workspaces(a.directory),
+			tenancy.ExportService:    virtual.Exports(a.directory),
+		},
+		builtin:   handlers,
+		custom:    custom.New(a.store, models, checks),
+		documents: openapi.NewDocuments(a.config.Version),
+	}, nil
+}
+
+// Drain fails /readyz and ends the requests that would otherwise never end.
+func (a *API) Drain() { a.drain() }
+
+// Close stops the controllers and lets go of etcd.
+func (a *API) Close() {
+	a.drain()
+	a.stop()
+	a.background.Wait()
+	a.store.Close()
+}

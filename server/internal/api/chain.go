@@ -1,0 +1,97 @@
+package api
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/gorilla/mux"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	serverfilters "k8s.io/apiserver/pkg/server/filters"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/site"
+	"github.com/warren-gateway/warren/tenancy/status"
+)
+
+const requestTimeout = time.Minute
+
+// router is the outermost handler. It leaves paths as they were sent: kubectl
+// writes * as %2A, and cleaning a path would redirect out of a workspace.
+func (a *API) router(gate *gate) http.Handler {
+	metrics := newMetrics(a.directory)
+	tenants := a.chain(gate, gate, metrics)
+	router := mux.NewRouter().SkipClean(true).UseEncodedPath()
+	router.PathPrefix("/clusters").Handler(tenants)
+	router.PathPrefix("/services").Handler(tenants)
+	for path, handler := range a.publicRoutes() {
+		router.Path(path).Handler(readOnly(handler))
+	}
+	router.Path("/metrics").Handler(a.chain(adminsOnly(readOnly(metrics)), gate, metrics))
+	router.NotFoundHandler = tenants
+	return router
+}
+
+// chain lists the filters from the innermost out, so a request meets them from the bottom up.
+func (a *API) chain(handler http.Handler, gate *gate, metrics *metrics) http.Handler {
+	resolver := tenancy.Resolver{Serves: servedAtSite}
+	handler = filters.WithAuthentication(handler, a.config.Authenticator, filters.Unauthorized(scheme.Codecs), nil, nil)
+	// Warnings are recorded inside the timeout, whose writer makes that safe.
+	handler = filters.WithWarningRecorder(handler)
+	handler = serverfilters.WithTimeoutForNonLongRunningRequests(handler, isLongRunning)
+	handler = filters.WithRequestDeadline(handler, nil, nil, isLongRunning, scheme.Codecs, requestTimeout)
+	handler = withEnding(handler, a.draining)
+	handler = filters.WithCacheControl(handler)
+	handler = metrics.record(handler)
+	handler = filters.WithRequestInfo(handler, resolver)
+	handler = filters.WithRequestReceivedTimestamp(handler)
+	handler = serverfilters.WithPanicRecovery(handler, resolver)
+	handler = filters.WithAuditInit(handler)
+	// The address comes first, because all that follows depends on the workspace.
+	return withSite(handler, gate.find)
+}
+
+// withSite reads the address and looks up what it leads to. Whether that exists
+// is for the gate to tell, once it knows who asks.
+func withSite(next http.Handler, find site.Finder) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		address, err := tenancy.ParseAddress(r.URL.EscapedPath())
+		if err != nil {
+			status.Write(w, r, err)
+			return
+		}
+		next.ServeHTTP(w, r.WithContext(site.With(tenancy.WithAddress(r.Context(), address), find(address))))
+	})
+}
+
+func servedAtSite(r *http.Request, name schema.GroupVersionResource) (served, namespaced bool) {
+	if found := site.From(r.Context()); found != nil {
+		if resource := found.APIs().Find(name); resource != nil {
+			return true, resource.Namespaced
+		}
+	}
+	return false, false
+}
+
+func isLongRunning(_ *http.Request, info *request.RequestInfo) bool {
+	return info.IsResourceRequest && info.Verb == "watch"
+}
+
+// withEnding ends long-running requests when the server drains.
+func withEnding(next http.Handler, draining context.Context) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if info, _ := request.RequestInfoFrom(r.Context()); isLongRunning(r, info) {
+			ctx, cancel := context.WithCancel(r.Context())
+			defer cancel()
+			defer context.AfterFunc(draining, cancel)()
+			if r.Method == http.MethodHead && info.Verb == "watch" {
+				cancel() // the headers are all there is to send
+			}
+			r = r.WithContext(ctx)
+		}
+		next.ServeHTTP(w, r)
+	})
+}

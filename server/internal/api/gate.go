@@ -1,0 +1,167 @@
+package api
+
+import (
+	"context"
+	"net/http"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/warning"
+
+	"github.com/warren-gateway/warren/openapi"
+	"github.com/warren-gateway/warren/server/internal/custom"
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/directory"
+	"github.com/warren-gateway/warren/tenancy/registry"
+	"github.com/warren-gateway/warren/tenancy/scoped"
+	"github.com/warren-gateway/warren/tenancy/site"
+	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+// gate stands in front of every tenant route, and is closed unless the Site opens it.
+type gate struct {
+	directory *directory.Directory
+	finders   map[tenancy.Service]site.Finder
+	builtin   map[registry.Route]http.Handler
+	custom    *custom.Handlers
+	documents *openapi.Documents
+}
+
+func (g *gate) find(address tenancy.Address) site.Site {
+	if find := g.finders[address.Service]; find != nil {
+		return find(address)
+	}
+	return nil
+}
+
+func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if err := g.serve(w, r); err != nil {
+		status.Write(w, r, err)
+	}
+}
+
+func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
+	ctx := r.Context()
+	if address := tenancy.AddressFrom(ctx); g.finders[address.Service] == nil {
+		return status.Unsupported("nothing is served at %s; workspaces are below /clusters/, as in /clusters/root/, exports below /services/apiexport/, "+
+			"and the server itself has /livez, /readyz, /version and /metrics", status.Quote(r.URL.Path))
+	}
+	at := site.From(ctx)
+	if err := enter(ctx, at); err != nil {
+		return err
+	}
+	info, _ := request.RequestInfoFrom(ctx)
+	if !info.IsResourceRequest {
+		if err := at.Unusable(); err != nil {
+			warning.AddWarning(ctx, "", err.Error())
+		}
+		g.documents.Serve(w, r, at.APIs())
+		return nil
+	}
+
+	resource, scope, err := decide(ctx, at, r.Method, info)
+	if err != nil {
+		return err
+	}
+	handler := g.builtin[registry.Route{GroupVersionResource: resource.GroupVersionResource, Subresource: info.Subresource}]
+	if resource.Definition != nil {
+		if handler, err = g.custom.For(resource.Definition); err != nil {
+			return err
+		}
+	}
+	scope.GuardCreate = g.directory.GuardCreate
+	if info.Verb == "watch" {
+		scope.Recheck = g.recheck(ctx, info, resource, scope.Collection)
+	}
+	ctx = scoped.WithScope(ctx, scope)
+	if info.Resource != resource.Resource { // the URL added an identity to it
+		plain := *info
+		plain.Resource = resource.Resource
+		ctx = request.WithRequestInfo(ctx, &plain)
+	}
+	handler.ServeHTTP(w, r.WithContext(ctx))
+	return nil
+}
+
+func enter(ctx context.Context, at site.Site) error {
+	if caller, _ := request.UserFrom(ctx); at == nil || !at.Admits(ctx, caller) {
+		return site.Closed(tenancy.AddressFrom(ctx), caller)
+	}
+	return nil
+}
+
+// decide finds the resource that a request is for, and checks that it is offered and allowed.
+func decide(ctx context.Context, at site.Site, method string, info *request.RequestInfo) (*apiset.Resource, scoped.Scope, error) {
+	if err := at.Unusable(); err != nil {
+		return nil, scoped.Scope{}, err
+	}
+	resource, scope, err := at.Open(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource})
+	if err != nil {
+		return nil, scope, err
+	}
+	if resource.Definition == nil {
+		scope.Collection = store.Builtin(resource.Stored)
+	}
+	if err := checkRoute(resource, method, info, at.Cluster() == tenancy.Wildcard); err != nil {
+		return nil, scope, err
+	}
+	attributes, err := filters.GetAuthorizerAttributes(ctx)
+	if err != nil {
+		return nil, scope, err
+	}
+	return resource, scope, at.Authorize(ctx, asStored{attributes, resource})
+}
+
+// recheck lets a watch go on for as long as the same request would be served in the same way.
+func (g *gate) recheck(ctx context.Context, info *request.RequestInfo, resource *apiset.Resource, collection store.Collection) func() error {
+	return func() error {
+		at := g.find(tenancy.AddressFrom(ctx))
+		if err := enter(ctx, at); err != nil {
+			return err
+		}
+		current, scope, err := decide(ctx, at, http.MethodGet, info)
+		if err != nil {
+			return err
+		}
+		if at.Cluster() != tenancy.ClusterFrom(ctx) || scope.Collection != collection ||
+			resource.Definition != nil && resource.Definition.Hash != current.Definition.Hash {
+			return apierrors.NewResourceExpired("the workspace or the resource's schema has been replaced; list again")
+		}
+		return nil
+	}
+}
+
+// asStored names a resource as it is stored, so that another spelling of it bypasses no rule.
+type asStored struct {
+	authorizer.Attributes
+	resource *apiset.Resource
+}
+
+func (a asStored) GetAPIGroup() string {
+	// The two groups of events are separate to RBAC, as in Kubernetes.
+	if a.resource.Stored.Group == "" {
+		return a.resource.Group
+	}
+	return a.resource.Stored.Group
+}
+
+func (a asStored) GetResource() string { return a.resource.Resource }
+
+// authorizeAtSite is what a stock handler asks when an update turns out to be a create.
+func authorizeAtSite(ctx context.Context, attributes authorizer.Attributes) (authorizer.Decision, string, error) {
+	at := site.From(ctx)
+	resource := at.APIs().Find(schema.GroupVersionResource{Group: attributes.GetAPIGroup(), Version: attributes.GetAPIVersion(), Resource: attributes.GetResource()})
+	if resource == nil || !slices.Contains(resource.Verbs, attributes.GetVerb()) {
+		return authorizer.DecisionDeny, "that verb is not offered here", nil
+	}
+	if refusal := at.Authorize(ctx, asStored{attributes, resource}); refusal != nil {
+		return authorizer.DecisionDeny, refusal.Error(), nil //nolint:nilerr // a refusal is an answer, not a failure
+	}
+	return authorizer.DecisionAllow, "", nil
+}

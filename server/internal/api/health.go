@@ -1,0 +1,62 @@
+package api
+
+import (
+	"fmt"
+	"net/http"
+
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/tenancy/authz"
+	"github.com/warren-gateway/warren/tenancy/status"
+)
+
+// publicRoutes need no credentials, because probes have none.
+func (a *API) publicRoutes() map[string]http.Handler {
+	live := probe(func(*http.Request) error { return nil })
+	return map[string]http.Handler{
+		"/livez":   live,
+		"/healthz": live,
+		"/readyz":  probe(a.ready),
+		"/version": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			responsewriters.WriteRawJSON(http.StatusOK, a.config.Version, w)
+		}),
+	}
+}
+
+func (a *API) ready(r *http.Request) error {
+	if a.draining.Err() != nil {
+		return fmt.Errorf("the server is shutting down")
+	}
+	return a.store.Check(r.Context())
+}
+
+func probe(check func(*http.Request) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := check(r); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = fmt.Fprint(w, "ok") // a probe that has left needs no answer
+	})
+}
+
+func readOnly(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodGet && r.Method != http.MethodHead {
+			status.Write(w, r, status.MethodNotAllowed(r.Method, r.URL.Path, http.MethodGet, http.MethodHead))
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func adminsOnly(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if caller, _ := request.UserFrom(r.Context()); !authz.IsServerAdmin(caller) {
+			status.Write(w, r, status.Forbidden("user %s may not read %s", status.Quote(caller.GetName()), r.URL.Path))
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}

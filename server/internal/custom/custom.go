@@ -1,0 +1,111 @@
+// Package custom serves custom and exported resources with the stock handler,
+// compiled once for each distinct schema and shared by every workspace that has it.
+package custom
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	apiextensionsapiserver "k8s.io/apiextensions-apiserver/pkg/apiserver"
+	listers "k8s.io/apiextensions-apiserver/pkg/client/listers/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/registry/generic"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
+	"k8s.io/apiserver/pkg/util/webhook"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/kube-openapi/pkg/validation/spec"
+
+	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/registry"
+	"github.com/warren-gateway/warren/tenancy/scoped"
+	"github.com/warren-gateway/warren/tenancy/store"
+	"github.com/warren-gateway/warren/tenancy/weighted"
+)
+
+// A compiled schema takes roughly a fixed amount of memory, plus a multiple of its encoded size.
+const (
+	compiledBytes     = 256 << 20
+	bytesPerSchema    = 200 << 10
+	growthOnCompiling = 15
+)
+
+// Handlers compiles schemas on first use.
+type Handlers struct {
+	store    *store.Store
+	checks   registry.Checks
+	models   map[string]*spec.Schema
+	compiled *weighted.Cache[http.Handler]
+}
+
+// New returns the Handlers of one server. models are the built-in OpenAPI
+// definitions, without which server-side apply would treat metadata as opaque.
+func New(data *store.Store, models map[string]*spec.Schema, checks registry.Checks) *Handlers {
+	return &Handlers{store: data, checks: checks, models: models, compiled: weighted.New[http.Handler](compiledBytes)}
+}
+
+// For returns the handler of a schema. It takes the workspace and the
+// collection from each request's context, and holds nothing that needs closing.
+func (h *Handlers) For(definition *apiset.Definition) (http.Handler, error) {
+	return h.compiled.Get(definition.Hash, func() (http.Handler, int, error) {
+		handler, err := h.compile(definition)
+		if err != nil {
+			return nil, 0, fmt.Errorf("compiling the schema of %s: %w", definition, err)
+		}
+		return handler, bytesPerSchema + growthOnCompiling*definition.Size, nil
+	})
+}
+
+func (h *Handlers) compile(definition *apiset.Definition) (http.Handler, error) {
+	crd, err := definition.CRD()
+	if err != nil {
+		return nil, err
+	}
+	index := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
+	if err := index.Add(crd); err != nil {
+		return nil, err
+	}
+	const (
+		oneServer = 1
+		noDrain   = time.Duration(0) // only for tearing storage down, which never happens
+	)
+	// The gate has checked the route, so nothing reaches the discovery handlers or the delegate.
+	return apiextensionsapiserver.NewCustomResourceDefinitionHandler(nil, nil, oneCRD{index: index}, http.NotFoundHandler(),
+		storageOptions{h.store}, h.checks.Admission, nil, webhook.NewDefaultServiceResolver(), refuseWebhooks, oneServer,
+		h.checks.Authorizer, noDrain, registry.MinWatchTimeout, h.models, registry.MaxBodyBytes)
+}
+
+// oneCRD is an informer of one CRD that never changes.
+type oneCRD struct {
+	cache.SharedIndexInformer
+	index cache.Indexer
+}
+
+func (o oneCRD) Informer() cache.SharedIndexInformer { return o }
+
+func (o oneCRD) Lister() listers.CustomResourceDefinitionLister {
+	return listers.NewCustomResourceDefinitionLister(o.index)
+}
+
+func (o oneCRD) AddEventHandler(cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
+	return nil, nil
+}
+
+type storageOptions struct{ store *store.Store }
+
+// GetRESTOptions returns a new config each time, because the stock handler wraps its codec in place.
+func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.Object) (generic.RESTOptions, error) {
+	return generic.RESTOptions{
+		StorageConfig:  &storagebackend.ConfigForResource{GroupResource: resource, Config: storagebackend.Config{Codec: unstructured.UnstructuredJSONScheme}},
+		ResourcePrefix: resource.Resource,
+		Decorator: func(config *storagebackend.ConfigForResource, prefix string, _ func(runtime.Object) (string, error),
+			newObject, _ func() runtime.Object, _ storage.AttrFunc, _ storage.IndexerFuncs, _ *cache.Indexers,
+		) (storage.Interface, factory.DestroyFunc, error) {
+			return &scoped.Storage{Store: s.store, Prefix: prefix, Codec: config.Codec, New: newObject}, func() {}, nil
+		},
+	}, nil
+}

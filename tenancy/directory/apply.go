@@ -1,0 +1,228 @@
+package directory
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/kinds"
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+// draft is the next entry of a workspace, while one revision is applied to it.
+type draft struct {
+	Cluster
+	exists bool
+	pinned func(types.UID) *Schema
+}
+
+// readers take in one changed object each. A nil record is a deletion.
+var readers = map[store.Collection]func(d *draft, name string, record *store.Record) error{
+	store.LogicalClusters.Collection: (*draft).readLogicalCluster,
+	store.CRDs.Collection:            (*draft).readCRD,
+	store.Bindings.Collection:        (*draft).readBinding,
+	store.Schemas.Collection:         (*draft).readSchema,
+	store.Exports.Collection:         (*draft).readExport,
+}
+
+// apply decodes without the lock, which it needs only to publish: it is the one writer.
+func (d *Directory) apply(changes []*store.Change) {
+	report := func(change *store.Change, err error) {
+		if err != nil {
+			klog.ErrorS(err, "Cannot index a stored object, so it is not served", "key", change.Record().Key)
+		}
+	}
+	for _, change := range changes {
+		if uid, ok := strings.CutPrefix(change.Record().Key, store.PinnedSchemas); ok {
+			report(change, d.pin(types.UID(uid), change.New))
+		}
+	}
+	var drafts map[logicalcluster.Name]*draft
+	for _, change := range changes {
+		place := store.PlaceOf(change.Record().Key)
+		read := readers[place.Collection]
+		if read == nil {
+			continue
+		}
+		if drafts[place.Cluster] == nil {
+			set(&drafts, place.Cluster, d.draft(place.Cluster))
+		}
+		report(change, read(drafts[place.Cluster], place.Name, change.New))
+	}
+	for id, next := range drafts {
+		cluster := next.finish(d.builtin)
+		d.mu.Lock()
+		d.replace(d.clusters[id], cluster)
+		d.mu.Unlock()
+	}
+}
+
+// set makes a map on first use, as most workspaces never need theirs.
+func set[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
+}
+
+func (d *Directory) pin(uid types.UID, record *store.Record) error {
+	var pinned *Schema
+	if record != nil {
+		metadata, err := record.Metadata()
+		if err != nil {
+			return err
+		}
+		pinned = &Schema{Cluster: logicalcluster.From(metadata), Name: metadata.Name, UID: uid}
+		pinned.Definition, err = apiset.Define(pinned.Cluster, func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) {
+			object, err := store.Schemas.Decode(record)
+			if err != nil {
+				return nil, err
+			}
+			return kinds.CRDSpec(object)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.schemas[uid] = pinned; pinned == nil {
+		delete(d.schemas, uid)
+	}
+	return nil
+}
+
+func (d *Directory) draft(id logicalcluster.Name) *draft {
+	next := &draft{Cluster: Cluster{ID: id}, pinned: func(uid types.UID) *Schema { return d.schemas[uid] }}
+	if old := d.clusters[id]; old != nil {
+		next.Cluster, next.exists = *old, true
+		next.Bindings = slices.Clone(old.Bindings)
+		next.crds, next.schemas, next.exports = maps.Clone(old.crds), maps.Clone(old.schemas), maps.Clone(old.exports)
+	}
+	return next
+}
+
+func (d *draft) readLogicalCluster(_ string, record *store.Record) error {
+	object, err := store.LogicalClusters.Decode(record)
+	if d.exists = object != nil; !d.exists {
+		return err
+	}
+	d.Path = logicalcluster.NewPath(object.Annotations[tenancy.PathAnnotation])
+	d.Type = logicalcluster.NewPath(object.Annotations[tenancyv1alpha1.LogicalClusterTypeAnnotationKey])
+	d.Phase, d.Deleting = object.Status.Phase, object.DeletionTimestamp != nil
+	return nil
+}
+
+func (d *draft) readCRD(name string, record *store.Record) error {
+	delete(d.crds, name)
+	crd, err := store.CRDs.Decode(record)
+	if crd == nil || !apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
+		return err
+	}
+	definition, err := apiset.Define(d.ID, servedSpec(record))
+	if err == nil {
+		set(&d.crds, name, Source{Definition: definition, Identity: store.LocalIdentity, Deleting: crd.DeletionTimestamp != nil})
+	}
+	return err
+}
+
+// servedSpec keeps only the record alive, which the store holds anyway.
+func servedSpec(record *store.Record) apiset.SpecLoader {
+	return func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) {
+		crd, err := store.CRDs.Decode(record)
+		if err != nil {
+			return nil, err
+		}
+		crd.Spec.Names = crd.Status.AcceptedNames
+		return &crd.Spec, nil
+	}
+}
+
+func (d *draft) readBinding(name string, record *store.Record) error {
+	d.Bindings = slices.DeleteFunc(d.Bindings, func(binding *tenancy.Binding) bool { return binding.Name == name })
+	object, err := store.Bindings.Decode(record)
+	if object == nil {
+		return err
+	}
+	binding := &tenancy.Binding{
+		Name:     object.Name,
+		Export:   tenancy.ExportID{Cluster: logicalcluster.Name(object.Status.APIExportClusterName), Name: object.Spec.Reference.Export.Name},
+		Deleting: object.DeletionTimestamp != nil,
+		Claims:   object.Status.AppliedPermissionClaims,
+	}
+	for _, bound := range object.Status.BoundResources {
+		binding.Resources = append(binding.Resources, tenancy.BoundResource{
+			GroupResource: schema.GroupResource{Group: bound.Group, Resource: bound.Resource},
+			Identity:      bound.Schema.IdentityHash,
+			SchemaUID:     types.UID(bound.Schema.UID),
+		})
+	}
+	d.Bindings = append(d.Bindings, binding)
+	return nil
+}
+
+func (d *draft) readSchema(name string, record *store.Record) error {
+	if delete(d.schemas, name); record == nil {
+		return nil
+	}
+	metadata, err := record.Metadata()
+	if err == nil {
+		set(&d.schemas, name, d.pinned(metadata.UID))
+	}
+	return err
+}
+
+func (d *draft) readExport(name string, record *store.Record) error {
+	delete(d.exports, name)
+	object, err := store.Exports.Decode(record)
+	if object == nil {
+		return err
+	}
+	object.ManagedFields = nil
+	set(&d.exports, name, &Export{ID: tenancy.ExportID{Cluster: d.ID, Name: object.Name}, Identity: object.Status.IdentityHash, Object: object})
+	return nil
+}
+
+// finish derives what follows from the objects. It returns nil if the workspace is gone.
+func (d *draft) finish(builtin *apiset.Set) *Cluster {
+	if !d.exists {
+		return nil
+	}
+	cluster := d.Cluster
+	cluster.Sources = slices.Collect(maps.Values(d.crds))
+	for _, binding := range d.Bindings {
+		for _, bound := range binding.Resources {
+			if pinned := d.pinned(bound.SchemaUID); pinned != nil {
+				cluster.Sources = append(cluster.Sources, Source{Definition: pinned.Definition, Binding: binding, Identity: bound.Identity, Deleting: binding.Deleting})
+			}
+		}
+	}
+	var resources []*apiset.Resource
+	for _, source := range cluster.Sources {
+		resources = append(resources, source.Definition.Resources...)
+	}
+	cluster.APIs = builtin.With(resources...)
+
+	for name, export := range d.exports {
+		var definitions []*apiset.Definition
+		for _, resource := range export.Object.Spec.Resources {
+			if defined := d.schemas[resource.Schema]; defined.Defines(resource) {
+				definitions = append(definitions, defined.Definition)
+			}
+		}
+		if !slices.Equal(definitions, export.Definitions) {
+			d.exports[name] = &Export{ID: export.ID, Identity: export.Identity, Object: export.Object, Definitions: definitions}
+		}
+	}
+	return &cluster
+}

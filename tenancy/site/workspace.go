@@ -1,0 +1,106 @@
+package site
+
+import (
+	"context"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/authz"
+	"github.com/warren-gateway/warren/tenancy/directory"
+	"github.com/warren-gateway/warren/tenancy/scoped"
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+// Workspaces finds the Sites below /clusters/.
+func Workspaces(index *directory.Directory) Finder {
+	everywhere := wildcard{index: index, apis: apiset.New(ForWildcard(index.Builtin().Resources())...)}
+	return func(address tenancy.Address) Site {
+		if address.Workspace == logicalcluster.Wildcard {
+			return everywhere
+		}
+		if cluster := index.Resolve(address.Workspace); cluster != nil {
+			return workspace{cluster: cluster}
+		}
+		return nil
+	}
+}
+
+// ForWildcard returns what is left of resources across all workspaces: list and watch.
+func ForWildcard(resources []*apiset.Resource) []*apiset.Resource {
+	var limited []*apiset.Resource
+	for _, resource := range resources {
+		if resource = resource.Limited("list", "watch"); len(resource.Verbs) > 0 {
+			limited = append(limited, resource)
+		}
+	}
+	return limited
+}
+
+type workspace struct {
+	cluster *directory.Cluster
+}
+
+func (w workspace) Cluster() logicalcluster.Name { return w.cluster.ID }
+
+func (w workspace) APIs() *apiset.Set { return w.cluster.APIs }
+
+func (w workspace) Admits(_ context.Context, caller user.Info) bool {
+	return authz.IsServerAdmin(caller)
+}
+
+func (w workspace) Unusable() error { return nil }
+
+func (w workspace) Authorize(context.Context, authorizer.Attributes) error { return nil }
+
+func (w workspace) Open(name schema.GroupVersionResource) (*apiset.Resource, scoped.Scope, error) {
+	resource := w.cluster.APIs.Find(name)
+	if resource == nil {
+		return nil, scoped.Scope{}, w.cluster.APIs.Missing(name)
+	}
+	if resource.Definition == nil {
+		return resource, scoped.Scope{}, nil
+	}
+	source, _ := w.cluster.Source(resource.Stored)
+	return resource, scoped.Scope{Collection: source.Collection(), Causes: []string{source.Key(w.cluster.ID)}}, nil
+}
+
+// wildcard is /clusters/*: every workspace at once, for server admins.
+type wildcard struct {
+	index *directory.Directory
+	apis  *apiset.Set
+}
+
+func (w wildcard) Cluster() logicalcluster.Name { return tenancy.Wildcard }
+
+func (w wildcard) APIs() *apiset.Set { return w.apis }
+
+func (w wildcard) Admits(_ context.Context, caller user.Info) bool {
+	return authz.IsServerAdmin(caller)
+}
+
+func (w wildcard) Unusable() error { return nil }
+
+func (w wildcard) Authorize(context.Context, authorizer.Attributes) error { return nil }
+
+// Open also takes an exported resource as <plural>:<identity hash>, since its
+// plain name can mean another thing in each workspace.
+func (w wildcard) Open(name schema.GroupVersionResource) (*apiset.Resource, scoped.Scope, error) {
+	if resource := w.apis.Find(name); resource != nil {
+		return resource, scoped.Scope{}, nil
+	}
+	plain := name
+	var identity string
+	plain.Resource, identity, _ = strings.Cut(name.Resource, ":")
+	if definition, _ := w.index.Exported(plain.GroupResource(), identity); definition != nil {
+		if resource := apiset.New(ForWildcard(definition.Resources)...).Find(plain); resource != nil {
+			return resource, scoped.Scope{Collection: store.Custom(resource.Stored, identity)}, nil
+		}
+	}
+	return nil, scoped.Scope{}, w.apis.Missing(name)
+}

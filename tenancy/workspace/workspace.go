@@ -1,0 +1,176 @@
+// Package workspace gives Workspaces, LogicalClusters and WorkspaceTypes their behaviour.
+//
+// A Workspace is the parent's record of a child, and the LogicalCluster the
+// child's record of itself. One transaction writes both, so a workspace is
+// never half made, and routing trusts only the LogicalCluster, whose fields no
+// client can set.
+//
+// It is not for use outside warren.
+package workspace
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controller"
+	"github.com/warren-gateway/warren/tenancy/directory"
+	"github.com/warren-gateway/warren/tenancy/kinds"
+	"github.com/warren-gateway/warren/tenancy/registry"
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+const ownerAnnotation = tenancyv1alpha1.ExperimentalWorkspaceOwnerAnnotationKey
+
+// Manager makes workspaces and keeps their records current.
+type Manager struct {
+	Store     *store.Store
+	Directory *directory.Directory
+	// ExternalURL starts every published URL.
+	ExternalURL string
+}
+
+// APIs returns the kinds that the Manager serves.
+func (m *Manager) APIs() []registry.API {
+	return []registry.API{m.workspaceKind(), m.logicalClusterKind(), m.typeKind()}
+}
+
+// Controllers returns the loops that the Manager needs.
+func (m *Manager) Controllers() []controller.Controller {
+	return []controller.Controller{controller.Settling(m.Store, store.Workspaces, m.settle)}
+}
+
+func (m *Manager) workspaceKind() registry.API {
+	kind := kinds.Workspace()
+	kind.Container = true
+	kind.Subresources = []registry.Subresource[*tenancyv1alpha1.Workspace]{registry.ServerStatus[*tenancyv1alpha1.Workspace]()}
+	kind.Prepare = m.prepare
+	kind.Admit = m.admit
+	kind.Commit = func(ctx context.Context, txn *store.Txn, workspace, old *tenancyv1alpha1.Workspace) error {
+		if old == nil {
+			return m.create(txn, tenancy.ClusterFrom(ctx), workspace)
+		}
+		return m.settle(txn, tenancy.ClusterFrom(ctx), workspace, controller.Never)
+	}
+	return kind
+}
+
+// newID returns 16 random characters, which is 80 bits.
+func newID() string { return strings.ToLower(rand.Text()[:16]) }
+
+func (m *Manager) url(path logicalcluster.Path) string { return m.ExternalURL + path.RequestPath() }
+
+func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.Workspace) {
+	if old != nil {
+		workspace.Spec.Cluster, workspace.Spec.URL = old.Spec.Cluster, old.Spec.URL
+		if wanted := workspace.Spec.Type; wanted == nil || wanted.Name == old.Spec.Type.Name && wanted.Path == "" {
+			workspace.Spec.Type = old.Spec.Type
+		}
+		keepAnnotations(workspace, old, ownerAnnotation, tenancy.PathAnnotation)
+		return
+	}
+	parent := m.Directory.Cluster(tenancy.ClusterFrom(ctx))
+	if parent == nil {
+		return // admit refuses
+	}
+	workspace.Spec.Cluster, workspace.Spec.URL = newID(), m.url(parent.Path.Join(workspace.Name))
+	workspace.Spec.Type = m.completeType(parent, workspace.Spec.Type)
+	tenancy.Annotate(workspace, tenancy.PathAnnotation, "")
+	tenancy.Annotate(workspace, ownerAnnotation, describeCaller(ctx))
+}
+
+func keepAnnotations(object, old metav1.Object, keys ...string) {
+	for _, key := range keys {
+		tenancy.Annotate(object, key, old.GetAnnotations()[key])
+	}
+}
+
+func describeCaller(ctx context.Context) string {
+	caller, _ := request.UserFrom(ctx)
+	info := authenticationv1.UserInfo{Username: caller.GetName(), UID: caller.GetUID(), Groups: caller.GetGroups(), Extra: map[string]authenticationv1.ExtraValue{}}
+	for key, values := range caller.GetExtra() {
+		info.Extra[key] = values
+	}
+	text, _ := json.Marshal(info) // strings always encode
+	return string(text)
+}
+
+func (m *Manager) admit(ctx context.Context, workspace, old *tenancyv1alpha1.Workspace) error {
+	if old != nil {
+		return nil
+	}
+	refuse := func(err error) error { return apierrors.NewForbidden(store.Workspaces.Resource(), workspace.Name, err) }
+	invalid := func(problem *field.Error) error {
+		return apierrors.NewInvalid(tenancyv1alpha1.Kind("Workspace"), workspace.Name, field.ErrorList{problem})
+	}
+	parent := m.Directory.Cluster(tenancy.ClusterFrom(ctx))
+	if parent == nil {
+		return refuse(fmt.Errorf("its parent has been deleted"))
+	}
+	if _, err := tenancy.ParsePath(parent.Path.Join(workspace.Name).String()); err != nil {
+		return invalid(field.Invalid(field.NewPath("metadata", "name"), workspace.Name, "the workspace's path would be too deep: "+err.Error()))
+	}
+	if workspace.Spec.Mount != nil {
+		return invalid(field.Forbidden(field.NewPath("spec", "mount"), "mounts are not supported"))
+	}
+	if _, err := m.typeAt(workspace.Spec.Type); err != nil {
+		return refuse(err)
+	}
+	return nil
+}
+
+// create adds a new workspace's own records to the transaction that stores its Workspace.
+func (m *Manager) create(txn *store.Txn, parentID logicalcluster.Name, workspace *tenancyv1alpha1.Workspace) error {
+	parent := m.Directory.Cluster(parentID)
+	if parent == nil {
+		return apierrors.NewConflict(store.Workspaces.Resource(), workspace.Name, fmt.Errorf("its parent has been deleted"))
+	}
+	self := m.newLogicalCluster(parent.Path.Join(workspace.Name), *workspace.Spec.Type)
+	self.Spec.Owner = &corev1alpha1.LogicalClusterOwner{
+		APIVersion: tenancyv1alpha1.SchemeGroupVersion.String(), Resource: "workspaces",
+		Cluster: parentID.String(), Name: workspace.Name, UID: workspace.UID,
+	}
+	if err := json.Unmarshal([]byte(workspace.Annotations[ownerAnnotation]), &self.Spec.CreatedBy); err != nil {
+		return fmt.Errorf("reading the workspace's owner: %w", err)
+	}
+	reflectPhase(workspace, self)
+	return m.furnish(txn, logicalcluster.Name(workspace.Spec.Cluster), self)
+}
+
+// settle keeps a Workspace and its LogicalCluster in step.
+func (m *Manager) settle(txn *store.Txn, _ logicalcluster.Name, workspace *tenancyv1alpha1.Workspace, _ controller.Await) error {
+	id := logicalcluster.Name(workspace.Spec.Cluster)
+	self, err := store.LogicalClusters.Get(txn, id, "", corev1alpha1.LogicalClusterName)
+	if self == nil {
+		return err // it is gone, and the Workspace only waits for its own finalizers
+	}
+	if workspace.DeletionTimestamp != nil {
+		store.MarkDeleted(self)
+		setPhase(self, corev1alpha1.LogicalClusterPhaseDeleting)
+	} else {
+		txn.Then(func(ctx context.Context) error { return m.finishFurnishing(ctx, id) })
+	}
+	self.Status.URL = m.url(logicalcluster.NewPath(self.Annotations[tenancy.PathAnnotation]))
+	reflectPhase(workspace, self)
+	return store.LogicalClusters.Put(txn, id, self)
+}
+
+func reflectPhase(workspace *tenancyv1alpha1.Workspace, self *corev1alpha1.LogicalCluster) {
+	workspace.Spec.URL, workspace.Status.Phase = self.Status.URL, self.Status.Phase
+	metav1.SetMetaDataLabel(&workspace.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, string(self.Status.Phase))
+	conditions.MarkTrue(workspace, tenancyv1alpha1.WorkspaceScheduled)
+	conditions.MarkTrue(workspace, tenancyv1alpha1.WorkspaceInitialized)
+}
