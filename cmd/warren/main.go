@@ -1,0 +1,36 @@
+// Warren is a multi-tenant gateway for Kubernetes-style APIs. This package owns
+// its command line; the work is done by package server.
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	if err := newRootCommand().Execute(); err != nil {
+		fmt.Fprintln(os.Stderr, "warren:", strings.Join(strings.FieldsFunc(err.Error(), isLineEnd), " "))
+		os.Exit(1)
+	}
+}
+
+func isLineEnd(r rune) bool { return r == '\n' || r == '\r' }
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:                "warren",
+		Short:              "A multi-tenant gateway for Kubernetes-style APIs",
+		SilenceErrors:      true,
+		SilenceUsage:       true,
+		DisableSuggestions: true,
+		CompletionOptions:  cobra.CompletionOptions{DisableDefaultCmd: true},
+	}
+	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		return fmt.Errorf("%w (see '%s --help')", err, command.CommandPath())
+	})
+	root.AddCommand(newStartCommand())
+	return root
+}
