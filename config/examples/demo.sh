@@ -68,7 +68,7 @@ sed 's/name: orders/name: reports/' "$examples/database.yaml" | at $view/root:co
 at $view/root:consumer patch database orders --subresource=status --type=merge -p '{"status":{"phase":"Ready"}}'
 
 say "Validation is on at both URLs, so a misspelled field is refused."
-sed 's/engine:/engnie:/' "$examples/database.yaml" >"$scratch/typo.yaml"
+sed 's/name: orders/name: typo/; s/engine:/engnie:/' "$examples/database.yaml" >"$scratch/typo.yaml"
 refused engnie $consumer apply -f - <"$scratch/typo.yaml"
 refused engnie $view/root:consumer apply -f - <"$scratch/typo.yaml"
 

@@ -60,7 +60,12 @@ func newClient(config *rest.Config) (*Client, error) {
 		header: http.Header{},
 		tls:    config.TLSClientConfig,
 		http: &http.Client{
-			Transport:     &http.Transport{TLSClientConfig: tlsConfig, ForceAttemptHTTP2: true, DisableCompression: true},
+			Transport: &http.Transport{
+				TLSClientConfig:       tlsConfig,
+				ForceAttemptHTTP2:     true,
+				DisableCompression:    true,
+				ResponseHeaderTimeout: Timeout,
+			},
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
 	}, nil
