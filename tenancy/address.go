@@ -126,7 +126,8 @@ func pathInURL(text string) (logicalcluster.Path, error) {
 }
 
 func (s *segments) view() (Address, error) {
-	whole, first := s.rest, s.next()
+	whole := s.rest
+	first := s.next()
 	unsupported := func() (Address, error) {
 		return Address{}, status.Unsupported("there is no service at %s; offered are %s", status.Quote("/services"+whole), offeredServices)
 	}
