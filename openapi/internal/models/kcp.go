@@ -1,8 +1,6 @@
 package models
 
 import (
-	"slices"
-
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
@@ -13,15 +11,11 @@ import (
 // correctKCP adds what the SDK's definitions lack because kcp serves these
 // kinds from CRDs, whose defaults openapi-gen does not read.
 func correctKCP(all map[string]common.OpenAPIDefinition) {
-	// The server fills these in, so a client must not insist on them.
-	for model, field := range map[string]string{
-		tenancyv1alpha1.Workspace{}.OpenAPIModelName():   "spec",
-		apisv1alpha2.ResourceSchema{}.OpenAPIModelName(): "storage",
-	} {
-		definition := all[model]
-		definition.Schema.Required = slices.DeleteFunc(definition.Schema.Required, func(name string) bool { return name == field })
-		all[model] = definition
-	}
+	// The server fills in a Workspace's spec, so a client must not insist on one.
+	name := tenancyv1alpha1.Workspace{}.OpenAPIModelName()
+	workspace := all[name]
+	workspace.Schema.Required = nil
+	all[name] = workspace
 
 	// Lists of claims are keyed by fields that are left out when empty. Without
 	// a default, apply would take `group: ""` and no group for different claims.

@@ -23,6 +23,7 @@ import (
 	"github.com/warren-gateway/warren/server/internal/builtin"
 	"github.com/warren-gateway/warren/server/internal/custom"
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apiset"
 	"github.com/warren-gateway/warren/tenancy/cleanup"
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/directory"
@@ -113,6 +114,11 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Every compiled schema keeps its own copy of these, so they are as few as can be.
+	customModels, err := openapi.Models(apiset.New())
+	if err != nil {
+		return nil, err
+	}
 	checks := registry.Checks{Admission: admit.Chain{Store: a.store}, Authorizer: authorizer.AuthorizerFunc(authorizeAtSite)}
 	handlers, err := catalog.Handlers(structure, checks)
 	if err != nil {
@@ -125,7 +131,7 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 			tenancy.ExportService:    virtual.Exports(a.directory),
 		},
 		builtin:   handlers,
-		custom:    custom.New(a.store, models, checks),
+		custom:    custom.New(a.store, customModels, checks),
 		documents: openapi.NewDocuments(a.config.Version),
 	}, nil
 }
