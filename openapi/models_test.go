@@ -15,13 +15,14 @@ import (
 
 	"github.com/warren-gateway/warren/openapi"
 	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/kcpapi"
 )
 
 func kcpKinds() []*apiset.Resource {
 	return []*apiset.Resource{
 		builtin(tenancyv1alpha1.SchemeGroupVersion.WithResource("workspaces"), tenancyv1alpha1.Workspace{}),
 		builtin(tenancyv1alpha1.SchemeGroupVersion.WithResource("workspacetypes"), tenancyv1alpha1.WorkspaceType{}),
-		builtin(apisv1alpha1.SchemeGroupVersion.WithResource("apiresourceschemas"), apisv1alpha1.APIResourceSchema{}),
+		builtin(apisv1alpha1.SchemeGroupVersion.WithResource("apiresourceschemas"), kcpapi.APIResourceSchema{}),
 		builtin(apisv1alpha1.SchemeGroupVersion.WithResource("apiexports"), apisv1alpha1.APIExport{}),
 		builtin(apisv1alpha2.SchemeGroupVersion.WithResource("apiexports"), apisv1alpha2.APIExport{}),
 		builtin(apisv1alpha2.SchemeGroupVersion.WithResource("apibindings"), apisv1alpha2.APIBinding{}),
@@ -57,7 +58,7 @@ func TestApplyAndKubectlUnderstandKCPsKinds(t *testing.T) {
 		tenancyv1alpha1.Workspace{}.OpenAPIModelName(): `{apiVersion: tenancy.kcp.io/v1alpha1, kind: Workspace, metadata: {name: a}}`,
 		tenancyv1alpha1.WorkspaceType{}.OpenAPIModelName(): `{apiVersion: tenancy.kcp.io/v1alpha1, kind: WorkspaceType,
 			spec: {initializerPermissions: [{verbs: [get]}]}}`,
-		apisv1alpha1.APIResourceSchema{}.OpenAPIModelName(): `{apiVersion: apis.kcp.io/v1alpha1, kind: APIResourceSchema, spec: {
+		kcpapi.APIResourceSchema{}.OpenAPIModelName(): `{apiVersion: apis.kcp.io/v1alpha1, kind: APIResourceSchema, spec: {
 			group: a.dev, scope: Cluster, names: {plural: as, kind: A},
 			versions: [{name: v1, storage: true, subresources: {status: {}}, schema: {type: object, required: [spec]}}]}}`,
 		apisv1alpha1.APIExport{}.OpenAPIModelName(): `{apiVersion: apis.kcp.io/v1alpha1, kind: APIExport,
