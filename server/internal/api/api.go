@@ -102,6 +102,7 @@ func ordinaryKinds() []registry.API {
 	return []registry.API{
 		builtin.Namespaces(), builtin.ConfigMaps(), builtin.Secrets(), builtin.ServiceAccounts(), builtin.Events(), builtin.Leases(),
 		builtin.Roles(), builtin.ClusterRoles(), builtin.RoleBindings(), builtin.ClusterRoleBindings(),
+		builtin.Services(), builtin.EndpointSlices(),
 	}
 }
 
