@@ -16,7 +16,7 @@ import (
 // groupsEndpoint serves /api if core is true, and otherwise /apis.
 func (d *Documents) groupsEndpoint(apis *apiset.Set, core bool) endpoint {
 	return d.discoveryEndpoint(apis, aggregatedAllowed{negotiation.DefaultEndpointRestrictions}, func(as *schema.GroupVersionKind) (runtime.Object, error) {
-		groups := slices.DeleteFunc(apis.Groups(), func(group apiset.Group) bool { return (group.Name == "") != core })
+		groups := slices.DeleteFunc(groupsOf(apis), func(group apiset.Group) bool { return (group.Name == "") != core })
 		switch {
 		case as != nil:
 			return discovery.Aggregated(*as, groups)
@@ -29,7 +29,7 @@ func (d *Documents) groupsEndpoint(apis *apiset.Set, core bool) endpoint {
 
 func (d *Documents) groupEndpoint(apis *apiset.Set, name string) (endpoint, error) {
 	group := subset(apis, func(r *apiset.Resource) bool { return r.Group == name })
-	if group == nil {
+	if len(group.Resources()) == 0 {
 		return nil, apis.Missing(schema.GroupVersionResource{Group: name})
 	}
 	return d.discoveryEndpoint(group, negotiation.DefaultEndpointRestrictions, func(*schema.GroupVersionKind) (runtime.Object, error) {

@@ -65,7 +65,7 @@ func TestWhatIsNotOfferedIsExplained(t *testing.T) {
 		"/nothing/here":                    {"/nothing/here", "/openapi/v2"},
 		"/openapi":                         {"/openapi", "/openapi/v3"},
 		"/apis//v1":                        {"/apis//v1", "/apis"},
-		"/api/v1":                          {"core", "wildwest.dev"},
+		"/api/v2":                          {"core", "wildwest.dev"},
 		"/apis/apps":                       {"apps", "wildwest.dev"},
 		"/apis/wildwest.dev/v9":            {"v9", "v1"},
 		"/openapi/v3/apis/apps/v1":         {"apps", "wildwest.dev"},

@@ -64,7 +64,7 @@ func (d *Documents) route(path string, apis *apiset.Set) (endpoint, error) {
 
 	resources := subset(apis, func(r *apiset.Resource) bool { return r.GroupVersion() == name })
 	switch {
-	case resources == nil:
+	case len(resources.Resources()) == 0 && name != coreV1:
 		return nil, apis.Missing(name.WithResource(""))
 	case isV3:
 		return d.v3Endpoint(resources), nil
@@ -76,14 +76,23 @@ func unknownPath(path string) error {
 	return status.Unsupported("path %s is not served here; offered: %s", status.Quote(path), status.List(fixedPaths))
 }
 
-// subset returns the Set of the resources that match, or nil if none does. Its
-// hash is the same in every workspace that has them, whatever else that has.
+// subset returns the Set of the resources that match. Its hash is
+// the same in every workspace that has them, whatever else that has.
 func subset(apis *apiset.Set, matches func(*apiset.Resource) bool) *apiset.Set {
-	resources := slices.DeleteFunc(apis.Resources(), func(r *apiset.Resource) bool { return !matches(r) })
-	if len(resources) == 0 {
-		return nil
+	return apiset.New(slices.DeleteFunc(apis.Resources(), func(r *apiset.Resource) bool { return !matches(r) })...)
+}
+
+// coreV1 is described even where it has no resources, as in most views: only if
+// it is discovered does kubectl accept a manifest of kind List.
+var coreV1 = schema.GroupVersion{Version: "v1"}
+
+// groupsOf returns the groups to describe, which include [coreV1].
+func groupsOf(apis *apiset.Set) []apiset.Group {
+	groups := apis.Groups()
+	if slices.ContainsFunc(groups, func(group apiset.Group) bool { return group.Name == coreV1.Group }) {
+		return groups
 	}
-	return apiset.New(resources...)
+	return append(groups, apiset.Group{Versions: []apiset.Version{{Name: coreV1.Version}}})
 }
 
 // jsonEndpoint serves a document that, as in Kubernetes, is JSON whatever the client accepts.
@@ -97,13 +106,15 @@ func jsonEndpoint[T any](key string, build func() T) endpoint {
 
 func rootPaths(apis *apiset.Set) metav1.RootPaths {
 	paths := slices.Clone(fixedPaths)
-	for _, r := range apis.Resources() {
-		path := apispec.GroupVersionPath(r.GroupVersion())
-		paths = append(paths, path, v3Path+path)
-		if r.Group != "" {
-			paths = append(paths, "/apis/"+r.Group)
+	for _, group := range groupsOf(apis) {
+		if group.Name != "" {
+			paths = append(paths, "/apis/"+group.Name)
+		}
+		for _, served := range group.Versions {
+			path := apispec.GroupVersionPath(schema.GroupVersion{Group: group.Name, Version: served.Name})
+			paths = append(paths, path, v3Path+path)
 		}
 	}
 	slices.Sort(paths)
-	return metav1.RootPaths{Paths: slices.Compact(paths)}
+	return metav1.RootPaths{Paths: paths}
 }

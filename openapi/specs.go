@@ -86,7 +86,7 @@ func (d *Documents) v3IndexEndpoint(apis *apiset.Set) endpoint {
 // URL in front, which holds any proxy's prefix too.
 func (d *Documents) v3Index(apis *apiset.Set) handler3.OpenAPIV3Discovery {
 	index := handler3.OpenAPIV3Discovery{Paths: map[string]handler3.OpenAPIV3DiscoveryGroupVersion{}}
-	for _, group := range apis.Groups() {
+	for _, group := range groupsOf(apis) {
 		for _, version := range group.Versions {
 			path := apispec.GroupVersionPath(schema.GroupVersion{Group: group.Name, Version: version.Name})
 			index.Paths[strings.TrimPrefix(path, "/")] = handler3.OpenAPIV3DiscoveryGroupVersion{

@@ -67,6 +67,12 @@ func TestKubectlFindsWhatItNeedsInOpenAPI(t *testing.T) {
 			if got := r.consumer.Get(t, ranchCowboys+"/luke").Field(t, "spec", "intent"); got != "ride" {
 				t.Errorf("after an apply and a dry run, intent is %q", got)
 			}
+			// A List belongs to the core group, of which this view has no resource.
+			exported := quietKubectl(t, view, "", "get cowboys -o yaml")
+			quietKubectl(t, view, testserver.YAML(strings.ReplaceAll(exported, "intent: ride", "intent: listed")), "apply --server-side -f -")
+			if got := r.consumer.Get(t, ranchCowboys+"/luke").Field(t, "spec", "intent"); got != "listed" {
+				t.Errorf("after applying a List, intent is %q", got)
+			}
 			all := r.view("*").Kubectl().Using(program)
 			if got := quietKubectl(t, all, "", "explain cowboy.spec.intent"); !strings.Contains(got, "What he is up to.") {
 				t.Errorf("explain lacks the field's description:\n%s", got)

@@ -15,11 +15,10 @@ import (
 
 func typeMeta(kind string) metav1.TypeMeta { return metav1.TypeMeta{APIVersion: "v1", Kind: kind} }
 
-// CoreVersions is the legacy document at /api. Without a core group it is
-// empty, which every kubectl accepts in silence.
+// CoreVersions is the legacy document at /api.
 func CoreVersions(core []apiset.Group) runtime.Object {
 	document := &metav1.APIVersions{
-		TypeMeta: typeMeta("APIVersions"), Versions: []string{}, ServerAddressByClientCIDRs: []metav1.ServerAddressByClientCIDR{},
+		TypeMeta: typeMeta("APIVersions"), ServerAddressByClientCIDRs: []metav1.ServerAddressByClientCIDR{},
 	}
 	for _, group := range core {
 		for _, version := range group.Versions {
@@ -58,7 +57,7 @@ func describeGroup(group apiset.Group) metav1.APIGroup {
 
 // Resources is the document of one version of a group.
 func Resources(version schema.GroupVersion, resources []*apiset.Resource) runtime.Object {
-	document := &metav1.APIResourceList{TypeMeta: typeMeta("APIResourceList"), GroupVersion: version.String()}
+	document := &metav1.APIResourceList{TypeMeta: typeMeta("APIResourceList"), GroupVersion: version.String(), APIResources: []metav1.APIResource{}}
 	for _, r := range resources {
 		document.APIResources = append(document.APIResources, metav1.APIResource{
 			Name: r.Resource, SingularName: r.Singular, Namespaced: r.Namespaced, Kind: r.Kind,
