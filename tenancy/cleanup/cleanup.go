@@ -1,5 +1,6 @@
 // Package cleanup empties and removes the containers that a delete has marked:
-// workspaces, namespaces, CRDs and bindings.
+// workspaces, namespaces, CRDs and bindings. It also collects garbage: the
+// objects whose owners are gone.
 //
 // It works on stored metadata alone, without schemas, conversion or admission,
 // so no provider or webhook can hold it up. Only finalizers do, and the
@@ -26,6 +27,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/warren-gateway/warren/tenancy/controller"
+	"github.com/warren-gateway/warren/tenancy/directory"
 	"github.com/warren-gateway/warren/tenancy/export"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
@@ -34,16 +36,23 @@ const contentRemains = "SomeResourcesRemain"
 
 // Cleaner runs the deletions of one server.
 type Cleaner struct {
-	Store *store.Store
+	store   *store.Store
+	garbage *collector
 }
 
-// Controllers returns one loop for each kind of container.
+// New returns the Cleaner of a store, which the directory must already follow.
+func New(data *store.Store, workspaces *directory.Directory) *Cleaner {
+	return &Cleaner{store: data, garbage: newCollector(data, workspaces)}
+}
+
+// Controllers returns one loop for each kind of container, and one for garbage.
 func (c *Cleaner) Controllers() []controller.Controller {
 	return []controller.Controller{
 		emptying(c, store.Workspaces, c.emptyWorkspace, finishWorkspace),
 		emptying(c, store.Namespaces, c.emptyNamespace, finishNamespace),
 		emptying(c, store.CRDs, c.emptyCRD, finishCRD),
 		emptying(c, store.Bindings, c.emptyBinding, finishBinding),
+		c.garbage.controller(),
 	}
 }
 
@@ -55,7 +64,7 @@ func emptying[T store.Object](c *Cleaner, table store.Table[T],
 ) controller.Controller {
 	reconcile := func(ctx context.Context, key string, await controller.Await) error {
 		var none T
-		container, err := table.Decode(c.Store.Get(key))
+		container, err := table.Decode(c.store.Get(key))
 		if container == none || container.GetDeletionTimestamp() == nil {
 			return err
 		}
@@ -63,7 +72,7 @@ func emptying[T store.Object](c *Cleaner, table store.Table[T],
 		if err != nil {
 			return err
 		}
-		return table.Update(ctx, c.Store, key, func(txn *store.Txn, current T) error {
+		return table.Update(ctx, c.store, key, func(txn *store.Txn, current T) error {
 			if current.GetUID() == container.GetUID() && finish(txn, current, left) && len(current.GetFinalizers()) == 0 {
 				txn.Delete(key)
 			}
@@ -76,7 +85,7 @@ func emptying[T store.Object](c *Cleaner, table store.Table[T],
 func (c *Cleaner) emptyWorkspace(ctx context.Context, _ logicalcluster.Name, workspace *tenancyv1alpha1.Workspace, await controller.Await) (remainder, error) {
 	id := logicalcluster.Name(workspace.Spec.Cluster)
 	await(controller.AnythingIn(id))
-	self, err := store.LogicalClusters.Get(c.Store, id, "", corev1alpha1.LogicalClusterName)
+	self, err := store.LogicalClusters.Get(c.store, id, "", corev1alpha1.LogicalClusterName)
 	if self == nil {
 		return remainder{}, err
 	}
@@ -87,7 +96,7 @@ func (c *Cleaner) emptyWorkspace(ctx context.Context, _ logicalcluster.Name, wor
 	for _, name := range self.Finalizers {
 		waitForSelf.finalizers[name]++
 	}
-	records := slices.DeleteFunc(c.Store.InCluster(id), func(record *store.Record) bool {
+	records := slices.DeleteFunc(c.store.InCluster(id), func(record *store.Record) bool {
 		return store.PlaceOf(record.Key).Collection == store.LogicalClusters.Collection
 	})
 	left, err := c.sweep(ctx, records, len(self.Finalizers) == 0)
@@ -115,7 +124,7 @@ func reportContent(container conditions.Setter, condition conditionsv1alpha1.Con
 
 func (c *Cleaner) emptyNamespace(ctx context.Context, cluster logicalcluster.Name, namespace *corev1.Namespace, await controller.Await) (remainder, error) {
 	await(controller.AnythingIn(cluster))
-	return c.sweep(ctx, slices.DeleteFunc(c.Store.InCluster(cluster), func(record *store.Record) bool {
+	return c.sweep(ctx, slices.DeleteFunc(c.store.InCluster(cluster), func(record *store.Record) bool {
 		return store.PlaceOf(record.Key).Namespace != namespace.Name
 	}), true)
 }
@@ -152,10 +161,14 @@ func (c *Cleaner) emptyCollections(ctx context.Context, cluster logicalcluster.N
 	for _, collection := range collections {
 		prefix := collection.Prefix(cluster, "")
 		await(prefix)
-		found, _ := c.Store.Scan(store.Range{Prefix: prefix})
+		found, _ := c.store.Scan(store.Range{Prefix: prefix})
 		records = append(records, found...)
 	}
-	return c.sweep(ctx, records, true)
+	left, err := c.sweep(ctx, records, true)
+	if err != nil || !left.empty() {
+		return left, err
+	}
+	return left, c.garbage.collectAfter(ctx, cluster, collections)
 }
 
 func (c *Cleaner) emptyCRD(ctx context.Context, cluster logicalcluster.Name, crd *apiextensionsv1.CustomResourceDefinition, await controller.Await) (remainder, error) {

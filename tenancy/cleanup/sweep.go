@@ -135,7 +135,7 @@ func (c *Cleaner) release(ctx context.Context, items []content) (remainder, erro
 	for _, batch := range batches {
 		for _, part := range split(batch) {
 			var changed []content
-			_, err := c.Store.Do(ctx, func(txn *store.Txn) (err error) {
+			_, err := c.store.Do(ctx, func(txn *store.Txn) (err error) {
 				changed, err = releaseBatch(txn, part)
 				return err
 			})

@@ -54,7 +54,7 @@ func (k *Kind[T]) newStore(c *Catalog, sub *Subresource[T]) (rest.StandardStorag
 		registry.TTLFunc = func(runtime.Object, uint64, bool) (uint64, error) { return uint64(k.TTL.Seconds()), nil }
 	}
 	err := registry.CompleteWithOptions(&generic.StoreOptions{
-		RESTOptions: generic.RESTOptions{ResourcePrefix: objects.Prefix},
+		RESTOptions: generic.RESTOptions{ResourcePrefix: objects.Prefix, EnableGarbageCollection: true},
 		AttrFunc:    k.attributes,
 	})
 	return kindStore[T]{Store: registry, strategy: rules}, err

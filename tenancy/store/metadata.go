@@ -20,7 +20,7 @@ func (r *Record) Metadata() (*metav1.ObjectMeta, error) {
 	return &object.ObjectMeta, nil
 }
 
-// PutMetadata replaces the metadata of a stored object of any kind, and keeps the rest.
+// PutMetadata replaces the metadata of a stored object of any kind, and keeps the rest and its expiry.
 func (t *Txn) PutMetadata(record *Record, metadata metav1.ObjectMeta) error {
 	metadata.ResourceVersion = ""
 	replace := replaceProtobufMetadata
@@ -31,7 +31,7 @@ func (t *Txn) PutMetadata(record *Record, metadata metav1.ObjectMeta) error {
 	if err != nil {
 		return fmt.Errorf("replacing the metadata of %s: %w", record.Key, err)
 	}
-	return t.Put(record.Key, value, 0)
+	return t.Put(record.Key, value, sameExpiry)
 }
 
 func replaceJSONMetadata(value []byte, metadata *metav1.ObjectMeta) ([]byte, error) {

@@ -33,6 +33,9 @@ type Txn struct {
 	followUps []func(context.Context) error
 }
 
+// sameExpiry, as a ttl, leaves an existing key to expire when it would have.
+const sameExpiry time.Duration = -1
+
 type write struct {
 	key   string
 	value []byte // nil deletes
@@ -146,6 +149,10 @@ func (t *Txn) commit(ctx context.Context) (*clientv3.TxnResponse, error) {
 		}
 		if w.value == nil {
 			ops[i] = clientv3.OpDelete(w.key)
+			continue
+		}
+		if w.ttl == sameExpiry {
+			ops[i] = clientv3.OpPut(w.key, string(w.value), clientv3.WithIgnoreLease())
 			continue
 		}
 		lease, err := t.store.leases.get(ctx, t.store.etcd, w.ttl)

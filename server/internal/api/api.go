@@ -75,13 +75,13 @@ func New(ctx context.Context, config Config) (*API, error) {
 func (a *API) start(ctx context.Context) error {
 	workspaces := &workspace.Manager{Store: a.store, Directory: a.directory, ExternalURL: a.config.ExternalURL}
 	exports := &export.Manager{Store: a.store, Directory: a.directory, ExternalURL: a.config.ExternalURL}
-	cleaner := &cleanup.Cleaner{Store: a.store}
 
 	catalog, err := registry.NewCatalog(a.store, slices.Concat(ordinaryKinds(), workspaces.APIs(), exports.APIs())...)
 	if err != nil {
 		return err
 	}
 	a.directory.Follow(a.store, catalog.APIs())
+	cleaner := cleanup.New(a.store, a.directory)
 	if err := workspaces.Bootstrap(ctx); err != nil {
 		return fmt.Errorf("making the root workspace: %w", err)
 	}

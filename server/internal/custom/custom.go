@@ -100,8 +100,9 @@ type storageOptions struct{ store *store.Store }
 // GetRESTOptions returns a new config each time, because the stock handler wraps its codec in place.
 func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.Object) (generic.RESTOptions, error) {
 	return generic.RESTOptions{
-		StorageConfig:  &storagebackend.ConfigForResource{GroupResource: resource, Config: storagebackend.Config{Codec: unstructured.UnstructuredJSONScheme}},
-		ResourcePrefix: resource.Resource,
+		StorageConfig:           &storagebackend.ConfigForResource{GroupResource: resource, Config: storagebackend.Config{Codec: unstructured.UnstructuredJSONScheme}},
+		ResourcePrefix:          resource.Resource,
+		EnableGarbageCollection: true,
 		Decorator: func(config *storagebackend.ConfigForResource, prefix string, _ func(runtime.Object) (string, error),
 			newObject, _ func() runtime.Object, _ storage.AttrFunc, _ storage.IndexerFuncs, _ *cache.Indexers,
 		) (storage.Interface, factory.DestroyFunc, error) {
