@@ -22,6 +22,7 @@ type Options struct {
 	Storage
 	Serving
 	Authentication
+	ServiceAccounts
 }
 
 // A topic is a group of options in a file of its own. Every field of [Options]

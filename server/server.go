@@ -15,7 +15,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/client-go/rest"
 
 	"github.com/warren-gateway/warren/config"
@@ -25,6 +24,7 @@ import (
 	"github.com/warren-gateway/warren/server/internal/kubeconfig"
 	"github.com/warren-gateway/warren/server/internal/pki"
 	"github.com/warren-gateway/warren/server/internal/rootdir"
+	"github.com/warren-gateway/warren/server/internal/serviceaccount"
 	"github.com/warren-gateway/warren/server/internal/serving"
 )
 
@@ -39,15 +39,16 @@ const certificateCheckInterval = 5 * time.Second
 type Server struct {
 	options Options
 
-	dir           *rootdir.Dir
-	listener      net.Listener
-	url           *url.URL
-	adminToken    string
-	authenticator authenticator.Request
-	certificate   *pki.Keeper
-	etcd          *etcd.Embedded
-	api           *api.API
-	https         *serving.HTTPS
+	dir         *rootdir.Dir
+	listener    net.Listener
+	url         *url.URL
+	adminToken  string
+	users       *authn.Methods
+	accounts    serviceaccount.Config
+	certificate *pki.Keeper
+	etcd        *etcd.Embedded
+	api         *api.API
+	https       *serving.HTTPS
 
 	// undo holds what reverses each step of the start, in the order of the steps.
 	undo      []func() error
@@ -132,18 +133,19 @@ func (s *Server) listen(context.Context) (err error) {
 	return nil
 }
 
-func (s *Server) loadUsers(context.Context) (err error) {
-	var users authn.Tokens
-	if s.options.TokenAuthFile != "" {
-		if users, err = authn.ReadTokenFile(s.options.TokenAuthFile); err != nil {
-			return err
-		}
+func (s *Server) loadUsers(ctx context.Context) (err error) {
+	trust := func() []byte { return s.certificate.Current().TrustPEM }
+	if s.accounts, err = serviceaccount.Load(s.options.ServiceAccounts, trust); err != nil {
+		return err
 	}
 	if s.adminToken, err = authn.AdminToken(s.dir); err != nil {
 		return err
 	}
-	s.authenticator, err = authn.New(s.adminToken, users)
-	return err
+	if s.users, err = authn.Load(ctx, s.options, s.adminToken); err != nil {
+		return err
+	}
+	s.onClose(s.users.Close)
+	return nil
 }
 
 func (s *Server) loadCertificate(context.Context) (err error) {
@@ -168,10 +170,11 @@ func (s *Server) startEtcd(ctx context.Context) (err error) {
 
 func (s *Server) startAPI(ctx context.Context) (err error) {
 	s.api, err = api.New(ctx, api.Config{
-		Etcd:          s.etcd.Client(),
-		ExternalURL:   cmp.Or(s.options.ExternalURL, s.URL()),
-		Authenticator: s.authenticator,
-		Version:       versionInfo(),
+		Etcd:        s.etcd.Client(),
+		ExternalURL: cmp.Or(s.options.ExternalURL, s.URL()),
+		Users:       s.users,
+		Accounts:    s.accounts,
+		Version:     versionInfo(),
 	})
 	if err != nil {
 		return err
@@ -199,6 +202,7 @@ func (s *Server) serve(context.Context) error {
 		return err
 	}
 	tlsConfig.GetCertificate = s.certificate.GetCertificate
+	s.users.AskForCertificates(tlsConfig)
 	s.https = serving.Start(s.listener, tlsConfig, s.api)
 	s.undo = append(s.undo, func() error {
 		s.api.Drain()

@@ -22,6 +22,8 @@ const (
 	customPrefix  = rootPrefix + "custom/"
 	// SystemPrefix starts the keys that belong to no workspace.
 	SystemPrefix = rootPrefix + "system/"
+	// SystemSecrets starts those of them that are as confidential as Secrets.
+	SystemSecrets = SystemPrefix + "secrets/"
 
 	// LocalIdentity takes the place of an export's identity hash for a workspace's own CRDs.
 	LocalIdentity = "local"

@@ -15,13 +15,14 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/apimachinery/pkg/version"
-	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/warren-gateway/warren/openapi"
 	"github.com/warren-gateway/warren/server/internal/admit"
+	"github.com/warren-gateway/warren/server/internal/authn"
 	"github.com/warren-gateway/warren/server/internal/builtin"
 	"github.com/warren-gateway/warren/server/internal/custom"
+	"github.com/warren-gateway/warren/server/internal/serviceaccount"
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apiset"
 	"github.com/warren-gateway/warren/tenancy/cleanup"
@@ -39,9 +40,10 @@ import (
 type Config struct {
 	Etcd *clientv3.Client
 	// ExternalURL starts every published URL, and has no trailing slash.
-	ExternalURL   string
-	Authenticator authenticator.Request
-	Version       version.Info
+	ExternalURL string
+	Users       *authn.Methods
+	Accounts    serviceaccount.Config
+	Version     version.Info
 }
 
 // API serves every route, and runs the controllers.
@@ -50,6 +52,7 @@ type API struct {
 	config    Config
 	store     *store.Store
 	directory *directory.Directory
+	accounts  *serviceaccount.Issuer
 
 	draining   context.Context
 	drain      context.CancelFunc
@@ -72,11 +75,14 @@ func New(ctx context.Context, config Config) (*API, error) {
 	return a, nil
 }
 
-func (a *API) start(ctx context.Context) error {
+func (a *API) start(ctx context.Context) (err error) {
+	if a.accounts, err = serviceaccount.NewIssuer(ctx, a.store, a.config.Accounts); err != nil {
+		return err
+	}
 	workspaces := &workspace.Manager{Store: a.store, Directory: a.directory, ExternalURL: a.config.ExternalURL}
 	exports := &export.Manager{Store: a.store, Directory: a.directory, ExternalURL: a.config.ExternalURL}
 
-	catalog, err := registry.NewCatalog(a.store, slices.Concat(ordinaryKinds(), workspaces.APIs(), exports.APIs())...)
+	catalog, err := registry.NewCatalog(a.store, slices.Concat(a.ordinaryKinds(), workspaces.APIs(), exports.APIs())...)
 	if err != nil {
 		return err
 	}
@@ -93,14 +99,16 @@ func (a *API) start(ctx context.Context) error {
 
 	ctx, a.stop = context.WithCancel(context.WithoutCancel(ctx))
 	a.background.Go(func() {
-		controller.Run(ctx, a.store, slices.Concat(workspaces.Controllers(), exports.Controllers(), cleaner.Controllers())...)
+		controller.Run(ctx, a.store, slices.Concat(workspaces.Controllers(), exports.Controllers(), cleaner.Controllers(), a.accounts.Controllers())...)
 	})
 	return nil
 }
 
-func ordinaryKinds() []registry.API {
+func (a *API) ordinaryKinds() []registry.API {
 	return []registry.API{
-		builtin.Namespaces(), builtin.ConfigMaps(), builtin.Secrets(), builtin.ServiceAccounts(), builtin.Events(), builtin.Leases(),
+		builtin.Namespaces(), builtin.ConfigMaps(), builtin.Events(), builtin.Leases(),
+		a.accounts.FillingTokens(builtin.Secrets()), builtin.ServiceAccounts(),
+		a.accounts.TokenRequests(), a.accounts.TokenReviews(a.config.Users.Tokens(a.accounts)),
 		builtin.Roles(), builtin.ClusterRoles(), builtin.RoleBindings(), builtin.ClusterRoleBindings(),
 		builtin.Services(), builtin.EndpointSlices(),
 	}

@@ -38,7 +38,7 @@ func (a *API) router(gate *gate) http.Handler {
 // chain lists the filters from the innermost out, so a request meets them from the bottom up.
 func (a *API) chain(handler http.Handler, gate *gate, metrics *metrics) http.Handler {
 	resolver := tenancy.Resolver{Serves: servedAtSite}
-	handler = filters.WithAuthentication(handler, a.config.Authenticator, filters.Unauthorized(scheme.Codecs), nil, nil)
+	handler = a.config.Users.Require(handler, filters.Unauthorized(scheme.Codecs), a.accounts)
 	// Warnings are recorded inside the timeout, whose writer makes that safe.
 	handler = filters.WithWarningRecorder(handler)
 	handler = serverfilters.WithTimeoutForNonLongRunningRequests(handler, isLongRunning)
@@ -51,18 +51,19 @@ func (a *API) chain(handler http.Handler, gate *gate, metrics *metrics) http.Han
 	handler = serverfilters.WithPanicRecovery(handler, resolver)
 	handler = filters.WithAuditInit(handler)
 	// The address comes first, because all that follows depends on the workspace.
-	return withSite(handler, gate.find)
+	return a.withSite(handler, gate.find)
 }
 
 // withSite reads the address and looks up what it leads to. Whether that exists
 // is for the gate to tell, once it knows who asks.
-func withSite(next http.Handler, find site.Finder) http.Handler {
+func (a *API) withSite(next http.Handler, find site.Finder) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		address, err := tenancy.ParseAddress(r.URL.EscapedPath())
 		if err != nil {
 			status.Write(w, r, err)
 			return
 		}
+		address = a.accounts.AtHome(r, address)
 		next.ServeHTTP(w, r.WithContext(site.With(tenancy.WithAddress(r.Context(), address), find(address))))
 	})
 }

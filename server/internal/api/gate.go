@@ -14,6 +14,7 @@ import (
 
 	"github.com/warren-gateway/warren/openapi"
 	"github.com/warren-gateway/warren/server/internal/custom"
+	"github.com/warren-gateway/warren/server/internal/serviceaccount"
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apiset"
 	"github.com/warren-gateway/warren/tenancy/directory"
@@ -121,6 +122,9 @@ func decide(ctx context.Context, at site.Site, method string, info *request.Requ
 // recheck lets a watch go on for as long as the same request would be served in the same way.
 func (g *gate) recheck(ctx context.Context, info *request.RequestInfo, resource *apiset.Resource, collection store.Collection) func() error {
 	return func() error {
+		if err := serviceaccount.Recheck(ctx); err != nil {
+			return err
+		}
 		at := g.find(tenancy.AddressFrom(ctx))
 		if err := enter(ctx, at); err != nil {
 			return err

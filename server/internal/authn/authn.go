@@ -1,5 +1,6 @@
 // Package authn finds out who sent a request: the admin, whose token it makes
-// and keeps, or a user of the token file. No error of it holds a token.
+// and keeps, a user of the token file, of a client certificate or of an OIDC
+// issuer, or the user that a front proxy names. No error of it holds a token.
 package authn
 
 import (
@@ -13,10 +14,6 @@ import (
 	"strings"
 
 	"k8s.io/apiserver/pkg/authentication/authenticator"
-	"k8s.io/apiserver/pkg/authentication/group"
-	"k8s.io/apiserver/pkg/authentication/request/bearertoken"
-	"k8s.io/apiserver/pkg/authentication/request/union"
-	"k8s.io/apiserver/pkg/authentication/request/websocket"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/warren-gateway/warren/server/internal/rootdir"
@@ -48,15 +45,14 @@ func (t Tokens) AuthenticateToken(_ context.Context, token string) (*authenticat
 	return &authenticator.Response{User: owner}, true, nil
 }
 
-// New returns an authenticator that knows the admin and the given users, and
-// puts them all in system:authenticated. It knows no anonymous user.
-func New(adminToken string, users Tokens) (authenticator.Request, error) {
-	if owner, taken := users[hash(adminToken)]; taken {
+// WithAdmin returns the users and the admin.
+func (t Tokens) WithAdmin(token string) (Tokens, error) {
+	if owner, taken := t[hash(token)]; taken {
 		return nil, fmt.Errorf("--token-auth-file gives the admin's token to user %q", owner.Name)
 	}
-	all := Tokens{hash(adminToken): {Name: AdminUser, Groups: []string{adminGroup}}}
-	maps.Copy(all, users)
-	return group.NewAuthenticatedGroupAdder(union.New(bearertoken.New(all), websocket.NewProtocolAuthenticator(all))), nil
+	all := Tokens{hash(token): {Name: AdminUser, Groups: []string{adminGroup}}}
+	maps.Copy(all, t)
+	return all, nil
 }
 
 // AdminToken returns the admin's token, which it makes if dir holds none.

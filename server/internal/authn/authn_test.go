@@ -10,7 +10,9 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/server/internal/rootdir"
 )
@@ -74,10 +76,11 @@ func TestABadLineIsNamedWithoutItsToken(t *testing.T) {
 
 func TestRequestsAreKnownByTheirToken(t *testing.T) {
 	users := Tokens{hash("t1"): {Name: "ann", Groups: []string{"dev"}}}
-	authenticator, err := New("t0", users)
+	all, err := users.WithAdmin("t0")
 	if err != nil {
 		t.Fatal(err)
 	}
+	methods := &Methods{tokens: []authenticator.Token{all}}
 	for header, want := range map[string]user.Info{
 		"Bearer t0": &user.DefaultInfo{Name: "kcp-admin", Groups: []string{"system:kcp:admin", "system:authenticated"}},
 		"Bearer t1": &user.DefaultInfo{Name: "ann", Groups: []string{"dev", "system:authenticated"}},
@@ -88,14 +91,13 @@ func TestRequestsAreKnownByTheirToken(t *testing.T) {
 		request := httptest.NewRequest(http.MethodGet, "/", nil)
 		request.Header.Set("Authorization", header)
 		var got user.Info
-		if response, ok, _ := authenticator.AuthenticateRequest(request); ok {
-			got = response.User
-		}
+		next := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { got, _ = apirequest.UserFrom(r.Context()) })
+		methods.Require(next, http.NotFoundHandler(), Tokens{}).ServeHTTP(httptest.NewRecorder(), request)
 		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%q is %v, want %v", header, got, want)
 		}
 	}
-	if _, err := New("t1", users); err == nil {
+	if _, err := users.WithAdmin("t1"); err == nil {
 		t.Error("a user was given the admin's token")
 	}
 }

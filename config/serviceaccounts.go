@@ -1,0 +1,67 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+// defaultIssuer is kcp's. It holds no address, so tokens outlive a move of the server.
+const defaultIssuer = "https://kcp.default.svc"
+
+// ServiceAccounts says how the tokens of service accounts are signed and checked.
+type ServiceAccounts struct {
+	// ServiceAccountSigningKeyFile signs new tokens. Without it the server
+	// generates a key and keeps it in etcd.
+	ServiceAccountSigningKeyFile string
+	// ServiceAccountKeyFiles hold further keys whose tokens are accepted.
+	ServiceAccountKeyFiles []string
+	// ServiceAccountDeleteGeneratedKey ends the tokens that the generated key has signed.
+	ServiceAccountDeleteGeneratedKey bool
+	// ServiceAccountIssuers are all accepted, and new tokens name the first.
+	ServiceAccountIssuers []string
+	// ServiceAccountMaxTokenExpiration shortens requested tokens, unless it is zero.
+	ServiceAccountMaxTokenExpiration time.Duration
+	// APIAudiences are the names by which a token can address this server.
+	APIAudiences []string
+}
+
+func (s *ServiceAccounts) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&s.ServiceAccountSigningKeyFile, "service-account-signing-key-file", "",
+		"PEM `file` of the RSA or ECDSA key that signs service account tokens (default: a generated key, kept in etcd)")
+	flags.StringVar(&s.ServiceAccountSigningKeyFile, "service-account-private-key-file", "",
+		"another name for --service-account-signing-key-file, with the same `file`")
+	flags.StringArrayVar(&s.ServiceAccountKeyFiles, "service-account-key-file", nil,
+		"PEM `file` of further keys, public or private, whose tokens are accepted; can be repeated")
+	flags.BoolVar(&s.ServiceAccountDeleteGeneratedKey, "service-account-delete-generated-key", false,
+		"delete the generated signing key for good, which ends the tokens that it signed")
+	flags.StringArrayVar(&s.ServiceAccountIssuers, "service-account-issuer", []string{defaultIssuer},
+		"`name` of the issuer in service account tokens; if repeated, the first is written and all are accepted")
+	flags.DurationVar(&s.ServiceAccountMaxTokenExpiration, "service-account-max-token-expiration", 0,
+		"longest life of a requested token, at least 1h (default: no limit)")
+	flags.StringSliceVar(&s.APIAudiences, "api-audiences", nil,
+		"`names`, one of which a service account token must have as its audience (default: the issuers)")
+}
+
+func (s *ServiceAccounts) complete() error {
+	if len(s.ServiceAccountIssuers) == 0 {
+		s.ServiceAccountIssuers = []string{defaultIssuer}
+	}
+	if len(s.APIAudiences) == 0 {
+		s.APIAudiences = s.ServiceAccountIssuers
+	}
+	switch limit := s.ServiceAccountMaxTokenExpiration; {
+	case slices.Contains(s.ServiceAccountIssuers, ""):
+		return errors.New("--service-account-issuer must not be empty")
+	case slices.Contains(s.APIAudiences, ""):
+		return errors.New("--api-audiences must not hold an empty name")
+	case limit != 0 && limit < time.Hour:
+		return fmt.Errorf("--service-account-max-token-expiration is %v, and must be at least 1h", limit)
+	case s.ServiceAccountDeleteGeneratedKey && s.ServiceAccountSigningKeyFile == "":
+		return errors.New("--service-account-delete-generated-key needs --service-account-signing-key-file, to sign new tokens with")
+	}
+	return nil
+}

@@ -1,0 +1,125 @@
+package serviceaccount
+
+import (
+	"bytes"
+	"context"
+	"reflect"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controller"
+	"github.com/warren-gateway/warren/tenancy/registry"
+	"github.com/warren-gateway/warren/tenancy/scoped"
+	"github.com/warren-gateway/warren/tenancy/site"
+	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+// FillingTokens makes a write of a token Secret fill it in.
+func (i *Issuer) FillingTokens(secrets *registry.Kind[*corev1.Secret]) registry.API {
+	secrets.Admit = i.admitSecret
+	secrets.Commit = func(ctx context.Context, txn *store.Txn, secret, old *corev1.Secret) error {
+		if secret.Type != corev1.SecretTypeServiceAccountToken {
+			return nil
+		}
+		// The UID is the server's to write: a copy or a restored backup brings one that means nothing here.
+		var uid string
+		if !namesNewAccount(secret, old) {
+			uid = old.Annotations[corev1.ServiceAccountUIDKey]
+		}
+		tenancy.Annotate(secret, corev1.ServiceAccountUIDKey, uid)
+		_, err := i.fill(txn, tenancy.ClusterFrom(ctx), secret, controller.Never)
+		return err
+	}
+	return secrets
+}
+
+func accountName(secret *corev1.Secret) string {
+	return secret.Annotations[corev1.ServiceAccountNameKey]
+}
+
+func namesNewAccount(secret, old *corev1.Secret) bool {
+	return old == nil || accountName(secret) != accountName(old)
+}
+
+// admitSecret keeps a claim on Secrets from being a claim on every service account:
+// through a view, a token Secret takes what a TokenRequest would.
+func (i *Issuer) admitSecret(ctx context.Context, secret, old *corev1.Secret) error {
+	if secret.Type != corev1.SecretTypeServiceAccountToken || scoped.ScopeFrom(ctx).View == nil || !namesNewAccount(secret, old) {
+		return nil
+	}
+	_, err := requested(ctx, i.store, accounts, secret.Namespace, reference{Name: accountName(secret)})
+	if err == nil {
+		caller, _ := request.UserFrom(ctx)
+		err = site.From(ctx).Authorize(ctx, authorizer.AttributesRecord{
+			User: caller, Verb: "create", ResourceRequest: true, APIVersion: "v1",
+			Resource: "serviceaccounts", Subresource: "token", Namespace: secret.Namespace, Name: accountName(secret),
+		})
+	}
+	if err != nil {
+		return status.Forbidden("a virtual workspace can make a token Secret only for a service account whose tokens it may create: %v", err)
+	}
+	return nil
+}
+
+// fill gives a token Secret a token that works, once its account exists. It
+// reports whether the account that the Secret was filled for is gone.
+func (i *Issuer) fill(txn *store.Txn, cluster logicalcluster.Name, secret *corev1.Secret, await controller.Await) (orphaned bool, err error) {
+	await(accounts.Key(cluster, secret.Namespace, accountName(secret)))
+	account, err := accounts.Get(txn, cluster, secret.Namespace, accountName(secret))
+	if err != nil {
+		return false, err
+	}
+	if uid := secret.Annotations[corev1.ServiceAccountUIDKey]; account == nil || uid != "" && uid != string(account.UID) {
+		return uid != "", nil
+	}
+	tenancy.Annotate(secret, corev1.ServiceAccountUIDKey, string(account.UID))
+	if secret.Data == nil {
+		secret.Data = map[string][]byte{}
+	}
+	secret.Data[corev1.ServiceAccountNamespaceKey] = []byte(secret.Namespace)
+	if trust := i.trust(); len(trust) > 0 {
+		secret.Data[corev1.ServiceAccountRootCAKey] = trust
+	}
+
+	h, audiences := holderOf(cluster, account, secret), authenticator.Audiences(i.options.APIAudiences)
+	// Why the present token is of no use makes no difference.
+	if c, _ := i.verify(string(secret.Data[corev1.ServiceAccountTokenKey])); c != nil && c.Expiry == nil &&
+		reflect.DeepEqual(c.Holder, h) && len(audiences.Intersect(authenticator.Audiences(c.Audience))) > 0 {
+		return false, nil
+	}
+	token, err := i.sign(i.newClaims(h, audiences))
+	secret.Data[corev1.ServiceAccountTokenKey] = []byte(token)
+	return false, err
+}
+
+// Controllers fill in a token Secret that came before its account or whose key
+// has been retired, and delete it after its account.
+func (i *Issuer) Controllers() []controller.Controller {
+	tokens := controller.Settling(i.store, store.Secrets, i.settleSecret)
+	tokens.Name = "token secrets"
+	tokens.Wants = func(change *store.Change) bool { // a cheap first look, as the store is locked
+		return bytes.Contains(change.Record().Value, []byte(corev1.SecretTypeServiceAccountToken))
+	}
+	return []controller.Controller{tokens}
+}
+
+func (i *Issuer) settleSecret(txn *store.Txn, cluster logicalcluster.Name, secret *corev1.Secret, await controller.Await) error {
+	if secret.Type != corev1.SecretTypeServiceAccountToken {
+		return nil
+	}
+	orphaned, err := i.fill(txn, cluster, secret, await)
+	switch {
+	case !orphaned:
+	case len(secret.Finalizers) > 0:
+		store.MarkDeleted(secret)
+	default:
+		txn.Delete(store.Secrets.Key(cluster, secret.Namespace, secret.Name))
+	}
+	return err
+}
