@@ -96,10 +96,10 @@ func (c *Catalog) Handlers(models managedfields.TypeConverter, checks Checks) (m
 		if err != nil {
 			return nil, fmt.Errorf("preparing server-side apply for %s: %w", e.kind, err)
 		}
-		routes[Route{e.resource.GroupVersionResource, e.subresource}] = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		routes[Route{e.resource.GroupVersionResource, e.subresource}] = WithInputChecks(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			info, _ := request.RequestInfoFrom(r.Context())
 			e.handler(info.Verb, scope, checks.Admission).ServeHTTP(w, r)
-		})
+		}), e.protobuf)
 	}
 	return routes, nil
 }

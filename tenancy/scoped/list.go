@@ -35,9 +35,6 @@ func (s *Storage) GetList(ctx context.Context, key string, options storage.ListO
 	if err := s.awaitVersion(ctx, options.ResourceVersion); err != nil {
 		return err
 	}
-	if err := s.await(ctx, uint64(exact)); err != nil {
-		return err
-	}
 
 	keys := store.Range{Prefix: t.key, From: from}
 	found := &matches{storage: s, target: t, predicate: options.Predicate}

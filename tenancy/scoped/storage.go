@@ -123,11 +123,20 @@ func assign(to, from runtime.Object) {
 
 // awaitVersion returns once the store is at least as new as a resource version.
 func (s *Storage) awaitVersion(ctx context.Context, resourceVersion string) error {
-	minimum, err := versioner.ParseResourceVersion(resourceVersion)
+	minimum, err := parseVersion(resourceVersion)
 	if err != nil {
-		return apierrors.NewBadRequest(fmt.Sprintf("resource version %s is not a number", status.Quote(resourceVersion)))
+		return err
 	}
 	return s.await(ctx, minimum)
+}
+
+// parseVersion accepts only what could be an etcd revision.
+func parseVersion(resourceVersion string) (uint64, error) {
+	version, err := versioner.ParseResourceVersion(resourceVersion)
+	if err != nil || int64(version) < 0 {
+		return 0, apierrors.NewBadRequest(fmt.Sprintf("resource version %s is malformed; use one that this server gave", status.Quote(resourceVersion)))
+	}
+	return version, nil
 }
 
 func (s *Storage) await(ctx context.Context, revision uint64) error {
@@ -136,7 +145,7 @@ func (s *Storage) await(ctx context.Context, revision uint64) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, freshnessTimeout)
 	defer cancel()
-	if int64(revision) < 0 || s.Store.Wait(ctx, int64(revision)) != nil {
+	if s.Store.Wait(ctx, int64(revision)) != nil {
 		return storage.NewTooLargeResourceVersionError(revision, uint64(s.Store.Revision()), 1)
 	}
 	return nil

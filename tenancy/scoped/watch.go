@@ -2,7 +2,6 @@ package scoped
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,7 +12,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/warren-gateway/warren/tenancy"
-	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
@@ -42,9 +40,9 @@ func (s *Storage) Watch(ctx context.Context, key string, options storage.ListOpt
 	if err != nil {
 		return nil, err
 	}
-	version, err := versioner.ParseResourceVersion(options.ResourceVersion)
-	if err != nil || int64(version) < 0 {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("resource version %s is not a number", status.Quote(options.ResourceVersion)))
+	version, err := parseVersion(options.ResourceVersion)
+	if err != nil {
+		return nil, err
 	}
 
 	// Where the watch starts is settled now, so that it misses no write made after this returns.

@@ -169,6 +169,8 @@ func explain(err error) error {
 	switch {
 	case errors.Is(err, rpctypes.ErrCompacted):
 		return apierrors.NewResourceExpired("too old resource version: it has been compacted; list again")
+	case errors.Is(err, rpctypes.ErrFutureRev):
+		return apierrors.NewBadRequest("the continue token names a revision that does not exist; list again")
 	case errors.Is(err, rpctypes.ErrRequestTooLarge):
 		return apierrors.NewRequestEntityTooLargeError("the write is larger than etcd accepts")
 	}

@@ -56,7 +56,7 @@ func (h *Handlers) For(definition *apiset.Definition) (http.Handler, error) {
 		if err != nil {
 			return nil, 0, fmt.Errorf("compiling the schema of %s: %w", definition, err)
 		}
-		return handler, bytesPerSchema + growthOnCompiling*definition.Size, nil
+		return registry.WithInputChecks(handler, false), bytesPerSchema + growthOnCompiling*definition.Size, nil
 	})
 }
 
