@@ -22,6 +22,7 @@ type Options struct {
 	Storage
 	Serving
 	Authentication
+	Egress
 	ServiceAccounts
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/warren-gateway/warren/server/etcd"
 	"github.com/warren-gateway/warren/server/internal/api"
 	"github.com/warren-gateway/warren/server/internal/authn"
+	"github.com/warren-gateway/warren/server/internal/egress"
 	"github.com/warren-gateway/warren/server/internal/kubeconfig"
 	"github.com/warren-gateway/warren/server/internal/pki"
 	"github.com/warren-gateway/warren/server/internal/rootdir"
@@ -169,11 +170,16 @@ func (s *Server) startEtcd(ctx context.Context) (err error) {
 }
 
 func (s *Server) startAPI(ctx context.Context) (err error) {
+	reachable, err := config.EgressRanges(s.options.Egress)
+	if err != nil {
+		return err
+	}
 	s.api, err = api.New(ctx, api.Config{
 		Etcd:        s.etcd.Client(),
 		ExternalURL: cmp.Or(s.options.ExternalURL, s.URL()),
 		Users:       s.users,
 		Accounts:    s.accounts,
+		Egress:      egress.NewDialer(reachable),
 		Version:     versionInfo(),
 	})
 	if err != nil {

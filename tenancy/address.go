@@ -42,7 +42,8 @@ type Address struct {
 }
 
 const offeredServices = "/services/apiexport/<workspace>/<export>/clusters/<workspace or *>/ " +
-	"and its short form /services/<workspace>:<export>/"
+	"with its short form /services/<workspace>:<export>/, /services/initializingworkspaces/<workspace>:<type>/ " +
+	"and /services/terminatingworkspaces/<workspace>:<type>/"
 
 // apiRoots are the first segments that a view serves.
 var apiRoots = []string{"", "api", "apis", "openapi", "version", "swagger-2.0.0.pb-v1"}

@@ -25,7 +25,18 @@ const (
 	Wildcard logicalcluster.Name = "*"
 	// PathAnnotation tells clients the path of an object's workspace.
 	PathAnnotation = "kcp.io/path"
+	// RequiredGroupsAnnotation on a LogicalCluster limits who may enter the workspace.
+	RequiredGroupsAnnotation = "authorization.kcp.io/required-groups"
 )
+
+// RuleGroup is the name that rules know an API group by, so that the older
+// spelling of kcp's group bypasses none.
+func RuleGroup(group string) string {
+	if group == "apis.kcp.dev" {
+		return "apis.kcp.io"
+	}
+	return group
+}
 
 // ExportID names an APIExport for good, wherever its workspace's path leads later.
 type ExportID struct {

@@ -1,17 +1,17 @@
 // Package virtual serves /services/: narrower views of other people's
-// workspaces. What a view shows is derived from bindings as it is read, and
-// nothing is stamped on the objects.
+// workspaces. What a view shows is derived from bindings and claims as it is
+// read, and nothing is stamped on the objects. Its limits bind server admins too.
 //
 // It is not for use outside warren.
 package virtual
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
-	"k8s.io/apimachinery/pkg/runtime"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -30,71 +30,97 @@ import (
 // cachedSets bounds the API sets that are kept ready for export views.
 const cachedSets = 1024
 
+var (
+	exportContent = schema.GroupResource{Group: "apis.kcp.io", Resource: "apiexports/content"}
+	readVerbs     = []string{"get", "list", "watch"}
+)
+
 // Exports finds the views of APIExports.
-func Exports(index *directory.Directory) site.Finder {
-	type setKey struct {
-		export   *directory.Export
-		wildcard bool
-	}
+func Exports(index *directory.Directory, rbac *authz.Authorizer) site.Finder {
 	sets := lru.New(cachedSets)
 	return func(address tenancy.Address) site.Site {
-		export := index.Resolve(address.Owner).Export(address.Name)
+		provider := index.Resolve(address.Owner)
+		export := provider.Export(address.Name)
 		if export == nil {
 			return nil
 		}
-		view := &exportView{export: export, address: address}
-		key := setKey{export, address.Workspace == logicalcluster.Wildcard}
-		if cached, ok := sets.Get(key); ok {
-			view.apis = cached.(*apiset.Set)
-		} else {
-			view.apis = exportAPIs(index.Builtin(), export, key.wildcard)
-			sets.Add(key, view.apis)
-		}
-		if key.wildcard {
+		view := &exportView{index: index, rbac: rbac, address: address, provider: provider, export: export}
+		if address.Workspace == logicalcluster.Wildcard {
 			view.cluster = tenancy.Wildcard
-		} else if consumer := index.Resolve(address.Workspace); consumer != nil && (ownBindings{export.ID}).Enters(consumer.Bindings) {
-			view.cluster, view.bindings = consumer.ID, consumer.Bindings
+		} else if consumer := index.Resolve(address.Workspace); consumer != nil && binds(consumer.Bindings, export.ID) {
+			view.cluster, view.consumer = consumer.ID, consumer
 		}
+		view.apis = view.cachedAPIs(sets)
 		return view
 	}
 }
 
-func exportAPIs(builtin *apiset.Set, export *directory.Export, wildcard bool) *apiset.Set {
-	var resources []*apiset.Resource
-	for _, definition := range export.Definitions {
-		resources = append(resources, definition.Resources...)
-	}
-	for _, resource := range builtin.Resources() {
-		if resource.Stored == store.Bindings.Resource() {
-			resources = append(resources, resource.Limited("get", "list", "watch"))
-		}
-	}
-	if wildcard {
-		resources = site.ForWildcard(resources)
-	}
-	return apiset.New(resources...)
-}
-
 // exportView is one export's view of one consumer, or of all.
 type exportView struct {
-	export  *directory.Export
-	address tenancy.Address
-	apis    *apiset.Set
+	index    *directory.Directory
+	rbac     *authz.Authorizer
+	address  tenancy.Address
+	provider *directory.Cluster
+	export   *directory.Export
+	apis     *apiset.Set
 	// cluster is empty if the address names no consumer. A provider is not told
 	// whether the workspace is missing or only unbound.
 	cluster  logicalcluster.Name
-	bindings []*tenancy.Binding
+	consumer *directory.Cluster
+}
+
+func (v *exportView) cachedAPIs(sets *lru.Cache) *apiset.Set {
+	key := struct {
+		export   *directory.Export
+		wildcard bool
+		foreign  string
+	}{export: v.export, wildcard: v.cluster == tenancy.Wildcard}
+	var foreign []*apiset.Definition // other exports' resources that this one claims
+	for _, claim := range v.export.Object.Spec.PermissionClaims {
+		if definition, _ := v.index.Exported(storedAs(claim), claim.IdentityHash); definition != nil && v.export.Definition(storedAs(claim)) == nil {
+			foreign, key.foreign = append(foreign, definition), key.foreign+definition.Hash
+		}
+	}
+	if cached, ok := sets.Get(key); ok {
+		return cached.(*apiset.Set)
+	}
+
+	var resources []*apiset.Resource
+	claimable := v.index.Builtin().Resources()
+	for _, definition := range foreign {
+		claimable = append(claimable, definition.Resources...)
+	}
+	for _, resource := range claimable {
+		verbs := claimedVerbs(v.export, resource.Stored)
+		if resource.Stored == store.Bindings.Resource() {
+			verbs = slices.Concat(verbs, readVerbs)
+		}
+		if resource = forClaim(resource, verbs); len(resource.Verbs) > 0 {
+			resources = append(resources, resource)
+		}
+	}
+	for _, definition := range v.export.Definitions {
+		resources = append(resources, definition.Resources...)
+	}
+	if key.wildcard {
+		resources = site.ForWildcard(resources)
+	}
+	apis := apiset.New(resources...)
+	sets.Add(key, apis)
+	return apis
 }
 
 func (v *exportView) Cluster() logicalcluster.Name { return v.cluster }
 
 func (v *exportView) APIs() *apiset.Set { return v.apis }
 
-func (v *exportView) Admits(_ context.Context, caller user.Info) bool {
-	return authz.IsServerAdmin(caller)
+func (v *exportView) mayUse(caller user.Info, verb string) bool {
+	return v.rbac.May(v.provider.ID, caller, verb, exportContent, v.export.ID.Name)
 }
 
-func (v *exportView) Authorize(context.Context, authorizer.Attributes) error { return nil }
+func (v *exportView) Admits(_ context.Context, caller user.Info) bool {
+	return v.rbac.Admits(v.provider, caller) && slices.ContainsFunc(slices.Concat(readVerbs, apiset.AllVerbs), func(verb string) bool { return v.mayUse(caller, verb) })
+}
 
 func (v *exportView) Unusable() error {
 	if v.cluster != "" {
@@ -104,58 +130,86 @@ func (v *exportView) Unusable() error {
 		v.address.Workspace, v.address.Name, v.address.Owner)
 }
 
-func (v *exportView) Open(name schema.GroupVersionResource) (*apiset.Resource, scoped.Scope, error) {
+// claimOn describes a claim on a resource that the export does not itself offer.
+func (v *exportView) claimOn(resource schema.GroupResource, custom bool, verb string) claimedObjects {
+	claimed := claimedObjects{export: v.export.ID, resource: resource, verb: verb}
+	for _, claim := range v.export.Object.Spec.PermissionClaims {
+		if custom && storedAs(claim) == resource {
+			claimed.identity = claim.IdentityHash
+		}
+	}
+	return claimed
+}
+
+func (v *exportView) Open(name schema.GroupVersionResource, verb string) (*apiset.Resource, scoped.Scope, error) {
 	resource := v.apis.Find(name)
 	if resource == nil {
 		return nil, scoped.Scope{}, v.apis.Missing(name)
 	}
 	id := v.export.ID
 	scope := scoped.Scope{Causes: []string{store.Exports.Key(id.Cluster, "", id.Name), store.Schemas.Prefix(id.Cluster, "")}}
-	if resource.Definition == nil {
-		scope.View = ownBindings{id}
-		return resource, scope, nil
+	if v.export.Definition(resource.Stored) != nil {
+		objects := exportedObjects{export: id, resource: resource.Stored, identity: v.export.Identity}
+		if v.consumer != nil && !objects.Enters(v.consumer.Bindings) {
+			return nil, scope, status.Forbidden("the APIBinding in workspace %q has not bound %s; its conditions say why", v.address.Workspace, resource.Stored)
+		}
+		scope.View, scope.Collection = objects, store.Custom(resource.Stored, objects.identity)
+		return resource, scope, v.checkReadable(resource, verb)
 	}
-	objects := exportedObjects{export: id, resource: resource.Stored, identity: v.export.Identity}
-	if v.cluster != tenancy.Wildcard && !objects.Enters(v.bindings) {
-		return nil, scope, status.Forbidden("the APIBinding in workspace %q has not bound %s; its conditions say why", v.address.Workspace, resource.Stored)
+
+	claimed := v.claimOn(resource.Stored, resource.Definition != nil, verb)
+	if scope.View = claimed; resource.Stored == store.Bindings.Resource() && slices.Contains(readVerbs, verb) {
+		scope.View = ownBindings{claimed}
 	}
-	scope.View, scope.Collection = objects, store.Custom(resource.Stored, objects.identity)
-	return resource, scope, nil
+	if resource.Definition != nil {
+		scope.Collection = store.Custom(resource.Stored, claimed.identity)
+	}
+	if v.consumer != nil {
+		if selectors := claimed.selectors(v.consumer.Bindings); len(selectors) > 0 {
+			scope.Labels = selectors[0].MatchLabels
+		}
+	}
+	return resource, scope, v.checkReadable(resource, verb)
 }
 
-// exportedObjects shows an exported resource in the workspaces that bound it
-// from this export. The collection alone would not do, as exports can share an identity.
-type exportedObjects struct {
-	export   tenancy.ExportID
-	resource schema.GroupResource
-	identity string
+// checkReadable keeps a provider from storing what a consumer, whose binding
+// has not taken up a new schema, could not read back.
+func (v *exportView) checkReadable(resource *apiset.Resource, verb string) error {
+	source, bound := v.consumer.Source(resource.Stored)
+	if !bound || slices.Contains(readVerbs, verb) {
+		return nil
+	}
+	if err := source.Definition.Reads(resource.Definition); err != nil {
+		return apierrors.NewServiceUnavailable(fmt.Sprintf("the APIBinding in workspace %q has not taken up the export's schema of %s yet", v.address.Workspace, resource.Stored))
+	}
+	return nil
 }
 
-func (e exportedObjects) Enters(bindings []*tenancy.Binding) bool {
-	return slices.ContainsFunc(bindings, func(binding *tenancy.Binding) bool {
-		return binding.Export == e.export && slices.ContainsFunc(binding.Resources, func(bound tenancy.BoundResource) bool {
-			return bound.GroupResource == e.resource && bound.Identity == e.identity
-		})
-	})
+func (v *exportView) Authorize(_ context.Context, request authorizer.Attributes) error {
+	verb := request.GetVerb()
+	if !request.IsResourceRequest() {
+		verb = "get"
+	}
+	if !v.mayUse(request.GetUser(), verb) {
+		return authz.Refuse(request, fmt.Sprintf("that needs the verb %s on %s %q in workspace %q", verb, exportContent.Resource, v.address.Name, v.address.Owner))
+	}
+	if !request.IsResourceRequest() {
+		return nil
+	}
+	resource := v.apis.Find(schema.GroupVersionResource{Group: request.GetAPIGroup(), Version: request.GetAPIVersion(), Resource: request.GetResource()})
+	switch {
+	case resource == nil:
+		return authz.Refuse(request, "the export neither offers nor claims it")
+	case v.export.Definition(resource.Stored) != nil, resource.Stored == store.Bindings.Resource() && slices.Contains(readVerbs, verb):
+		return nil
+	}
+	claimed := v.claimOn(resource.Stored, resource.Definition != nil, verb)
+	if v.consumer != nil && !claimed.Enters(v.consumer.Bindings) {
+		return authz.Refuse(request, fmt.Sprintf("workspace %q has accepted no permission claim for it", v.address.Workspace))
+	}
+	_, owner := v.index.Exported(resource.Stored, claimed.identity)
+	if source, _ := v.consumer.Source(resource.Stored); source.Binding != nil {
+		owner = v.index.Export(source.Binding.Export)
+	}
+	return v.rbac.WithinMaximum(owner, request)
 }
-
-func (e exportedObjects) Shows([]*tenancy.Binding, runtime.Object) bool { return true }
-
-func (e exportedObjects) Shifts(before, after []*tenancy.Binding) bool {
-	return e.Enters(before) != e.Enters(after)
-}
-
-// ownBindings shows the APIBindings to one export.
-type ownBindings struct{ export tenancy.ExportID }
-
-func (o ownBindings) Enters(bindings []*tenancy.Binding) bool {
-	return slices.ContainsFunc(bindings, func(binding *tenancy.Binding) bool { return binding.Export == o.export })
-}
-
-func (o ownBindings) Shows(_ []*tenancy.Binding, object runtime.Object) bool {
-	binding := object.(*apisv1alpha2.APIBinding)
-	return binding.Status.APIExportClusterName == o.export.Cluster.String() && binding.Spec.Reference.Export.Name == o.export.Name
-}
-
-// Shifts is never true, because a binding comes into view only by a change of its own.
-func (o ownBindings) Shifts(_, _ []*tenancy.Binding) bool { return false }

@@ -1,7 +1,9 @@
 package apiset
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
@@ -22,6 +24,8 @@ type Definition struct {
 	Names          apiextensionsv1.CustomResourceDefinitionNames
 	Namespaced     bool
 	StorageVersion string
+	// Versions names all versions, served or not.
+	Versions []string
 	// Resources has one entry for each served version.
 	Resources []*Resource
 	// WebhookCluster is the workspace that defined the conversion webhook, if
@@ -56,6 +60,7 @@ func Define(cluster logicalcluster.Name, load SpecLoader) (*Definition, error) {
 	}
 	d.Hash = hash(append(content, d.WebhookCluster...))
 	for _, version := range spec.Versions {
+		d.Versions = append(d.Versions, version.Name)
 		if version.Storage {
 			d.StorageVersion = version.Name
 		}
@@ -87,6 +92,20 @@ func (d *Definition) resource(version apiextensionsv1.CustomResourceDefinitionVe
 		}
 	}
 	return r
+}
+
+// Reads says why objects that are stored under another schema of the same
+// resource could not be read with this one, if that is so.
+func (d *Definition) Reads(stored *Definition) error {
+	switch {
+	case d.Names.Kind != stored.Names.Kind:
+		return fmt.Errorf("the kind would change from %s to %s", stored.Names.Kind, d.Names.Kind)
+	case d.Namespaced != stored.Namespaced:
+		return errors.New("the scope would change between Namespaced and Cluster")
+	case !slices.Contains(d.Versions, stored.StorageVersion):
+		return fmt.Errorf("the stored version %s would be dropped", stored.StorageVersion)
+	}
+	return nil
 }
 
 // CRD returns the schema as an established CRD that belongs to no workspace,

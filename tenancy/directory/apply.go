@@ -33,6 +33,11 @@ var readers = map[store.Collection]func(d *draft, name string, record *store.Rec
 	store.Bindings.Collection:        (*draft).readBinding,
 	store.Schemas.Collection:         (*draft).readSchema,
 	store.Exports.Collection:         (*draft).readExport,
+
+	store.Roles.Collection:               (*draft).readPolicy,
+	store.RoleBindings.Collection:        (*draft).readPolicy,
+	store.ClusterRoles.Collection:        (*draft).readPolicy,
+	store.ClusterRoleBindings.Collection: (*draft).readPolicy,
 }
 
 // apply decodes without the lock, which it needs only to publish: it is the one writer.
@@ -120,6 +125,12 @@ func (d *draft) readLogicalCluster(_ string, record *store.Record) error {
 	d.Path = logicalcluster.NewPath(object.Annotations[tenancy.PathAnnotation])
 	d.Type = logicalcluster.NewPath(object.Annotations[tenancyv1alpha1.LogicalClusterTypeAnnotationKey])
 	d.Phase, d.Deleting = object.Status.Phase, object.DeletionTimestamp != nil
+	d.RequiredGroups = object.Annotations[tenancy.RequiredGroupsAnnotation]
+	return nil
+}
+
+func (d *draft) readPolicy(string, *store.Record) error {
+	d.PolicyVersion++
 	return nil
 }
 

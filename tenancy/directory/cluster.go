@@ -20,6 +20,10 @@ type Cluster struct {
 	Type     logicalcluster.Path
 	Phase    corev1alpha1.LogicalClusterPhaseType
 	Deleting bool
+	// RequiredGroups limits who may enter, unless it is empty.
+	RequiredGroups string
+	// PolicyVersion grows with every change to the workspace's RBAC objects.
+	PolicyVersion int
 
 	APIs     *apiset.Set
 	Bindings []*tenancy.Binding
@@ -64,6 +68,16 @@ func (c *Cluster) Source(resource schema.GroupResource) (Source, bool) {
 		}
 	}
 	return Source{}, false
+}
+
+// BindingTo returns one of the workspace's bindings to an export, or nil.
+func (c *Cluster) BindingTo(id tenancy.ExportID) *tenancy.Binding {
+	for _, binding := range c.Bindings {
+		if binding.Export == id {
+			return binding
+		}
+	}
+	return nil
 }
 
 // Schema is an APIResourceSchema.

@@ -117,6 +117,19 @@ func (d *Directory) Schema(uid types.UID) (pinned *Schema, used bool) {
 	return d.schemas[uid], d.schemaUses[uid] > 0
 }
 
+// Consumers returns the workspaces that have a binding to an export. It looks at every workspace.
+func (d *Directory) Consumers(id tenancy.ExportID) []*Cluster {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	var consumers []*Cluster
+	for _, cluster := range d.clusters {
+		if cluster.BindingTo(id) != nil {
+			consumers = append(consumers, cluster)
+		}
+	}
+	return consumers
+}
+
 // AnnotatePath tells clients, on an object, the path of its workspace.
 func (d *Directory) AnnotatePath(id logicalcluster.Name, object metav1.Object) {
 	if cluster := d.Cluster(id); cluster != nil {

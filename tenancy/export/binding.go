@@ -34,7 +34,13 @@ func (m *Manager) bindingKind() registry.API {
 	kind.Prepare = func(ctx context.Context, binding, _ *apisv1alpha2.APIBinding) {
 		m.Directory.AnnotatePath(tenancy.ClusterFrom(ctx), binding)
 	}
-	kind.Commit = controller.OnCommit(m.settleBinding)
+	kind.Admit = func(ctx context.Context, binding, old *apisv1alpha2.APIBinding) error {
+		if old != nil {
+			return nil // the reference is immutable
+		}
+		return m.Authorizer.CheckBind(ctx, binding.Spec.Reference.Export.Path, binding.Spec.Reference.Export.Name)
+	}
+	kind.Commit = controller.OnCommit(m.SettleBinding)
 	return kind
 }
 
@@ -76,9 +82,9 @@ type obstacle struct {
 	error
 }
 
-// settleBinding follows the export as far as it can. What is bound stays bound,
+// SettleBinding follows the export as far as it can. What is bound stays bound,
 // with its last schema, whatever becomes of the export: the objects are the consumer's.
-func (m *Manager) settleBinding(txn *store.Txn, cluster logicalcluster.Name, binding *apisv1alpha2.APIBinding, await controller.Await) error {
+func (m *Manager) SettleBinding(txn *store.Txn, cluster logicalcluster.Name, binding *apisv1alpha2.APIBinding, await controller.Await) error {
 	defer applyClaims(binding)
 	if binding.DeletionTimestamp != nil {
 		return nil
@@ -155,6 +161,9 @@ func (m *Manager) bindResource(txn *store.Txn, cluster logicalcluster.Name, bind
 		return obstacle{}
 	}
 
+	if err := m.checkReadable(m.Directory.Cluster(cluster), identity, definition); err != nil {
+		return obstacle{apisv1alpha2.BindingUpToDate, "IncompatibleSchema", err}
+	}
 	conflict := m.claimNames(txn, cluster, store.Bindings.Key(cluster, "", binding.Name), definition.Group, definition.Names, await)
 	for _, sibling := range siblings {
 		if name := sharedName(definition.Names, sibling.Names); name != "" && sibling.Group == definition.Group {

@@ -22,6 +22,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/authz"
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/directory"
 	"github.com/warren-gateway/warren/tenancy/kinds"
@@ -37,8 +38,9 @@ const (
 
 // Manager settles the package's kinds.
 type Manager struct {
-	Store     *store.Store
-	Directory *directory.Directory
+	Store      *store.Store
+	Directory  *directory.Directory
+	Authorizer *authz.Authorizer
 	// ExternalURL starts every published URL.
 	ExternalURL string
 }
@@ -54,7 +56,7 @@ func (m *Manager) Controllers() []controller.Controller {
 		controller.Settling(m.Store, store.CRDs, m.settleCRD),
 		controller.Settling(m.Store, store.Exports, m.settleExport),
 		controller.Settling(m.Store, store.ExportSlices, m.settleSlice),
-		controller.Settling(m.Store, store.Bindings, m.settleBinding),
+		controller.Settling(m.Store, store.Bindings, m.SettleBinding),
 		{Name: "pinned schemas", Prefix: store.PinnedSchemas, Reconcile: m.unpin},
 	}
 }
@@ -77,6 +79,7 @@ func (m *Manager) exportKind() registry.API {
 			export.Spec.Identity = old.Spec.Identity
 		}
 	}
+	kind.Admit = m.admitExport
 	kind.Commit = controller.OnCommit(m.settleExport)
 	return kind
 }

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -18,6 +19,12 @@ import (
 func (m *Manager) sliceKind() registry.API {
 	kind := kinds.APIExportEndpointSlice()
 	kind.Subresources = []registry.Subresource[*apisv1alpha1.APIExportEndpointSlice]{registry.ServerStatus[*apisv1alpha1.APIExportEndpointSlice]()}
+	kind.Admit = func(ctx context.Context, slice, old *apisv1alpha1.APIExportEndpointSlice) error {
+		if old != nil {
+			return nil // the reference is immutable
+		}
+		return m.Authorizer.CheckBind(ctx, slice.Spec.APIExport.Path, slice.Spec.APIExport.Name)
+	}
 	kind.Commit = controller.OnCommit(m.settleSlice)
 	return kind
 }

@@ -49,6 +49,9 @@ type Kind[T store.Object] struct {
 	// It also runs for subresources, and when a delete marks the object.
 	Commit func(ctx context.Context, txn *store.Txn, object, old T) error
 
+	// Computed answers a get of these names, which no stored object can have.
+	Computed map[string]func(ctx context.Context) (T, error)
+
 	// Subresources with the name "status" make other writes keep T's Status field.
 	Subresources []Subresource[T]
 	// CountsGenerations raises metadata.generation when anything but metadata and status changes.

@@ -69,6 +69,13 @@ func (k *Kind[T]) attributes(selected runtime.Object) (labels.Set, fields.Set, e
 	return object.GetLabels(), set, nil
 }
 
+func (s kindStore[T]) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
+	if compute := s.strategy.kind.Computed[name]; compute != nil {
+		return compute(ctx)
+	}
+	return s.Store.Get(ctx, name, options)
+}
+
 func (s kindStore[T]) Create(ctx context.Context, object runtime.Object, validate rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
 	return s.Store.Create(ctx, object, s.strategy.admittingCreate(validate), options)
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
@@ -21,6 +22,8 @@ type Scope struct {
 	Collection store.Collection
 	// View narrows what the request sees and may write.
 	View View
+	// Labels are added to each object written that lacks them, so that it stays in the View.
+	Labels map[string]string
 	// GuardCreate may refuse a new object, and adds to the transaction
 	// whatever must still hold when it is written.
 	GuardCreate func(txn *store.Txn, place store.Place) error
@@ -62,4 +65,12 @@ func (s Scope) enters(bindings []*tenancy.Binding) bool {
 
 func (s Scope) shows(bindings []*tenancy.Binding, object runtime.Object) bool {
 	return s.View == nil || s.View.Enters(bindings) && s.View.Shows(bindings, object)
+}
+
+// CheckWrite refuses an object that the request could not see once it is written.
+func (s Scope) CheckWrite(bindings []*tenancy.Binding, object runtime.Object) error {
+	if s.shows(bindings, object) {
+		return nil
+	}
+	return status.Forbidden("the object would lie outside the selector that the consumer accepted for %s", s.Collection.Resource())
 }

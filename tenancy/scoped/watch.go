@@ -141,14 +141,14 @@ func (w *watcher) follow(ctx context.Context, feed *store.Feed) error {
 		for _, change := range changes {
 			// What led to the end is still news, above all a deletion; what came after is not.
 			if ended != nil && !w.leadsToEnd(change) {
-				return ended
+				return expired(ended)
 			}
 			if err := w.deliver(ctx, change); err != nil {
 				return err
 			}
 		}
 		if endedBefore && complete != 0 {
-			return ended
+			return expired(ended)
 		}
 		if complete == 0 || ended != nil {
 			continue
@@ -168,6 +168,11 @@ func (w *watcher) follow(ctx context.Context, feed *store.Feed) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// expired makes the client list again, and so meet the cause itself.
+func expired(cause error) error {
+	return apierrors.NewResourceExpired("the watch has ended; list again: " + cause.Error())
 }
 
 // leadsToEnd reports whether a change may still be sent by a watch that is

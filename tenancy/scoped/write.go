@@ -52,8 +52,8 @@ func (s *Storage) put(ctx context.Context, txn *store.Txn, t target, object, old
 			return nil, err
 		}
 	}
-	if t.View != nil && !t.shows(s.Store.Bindings(t.cluster), object) {
-		return nil, status.Forbidden("%s %q would lie outside what this virtual workspace may see", t.Collection.Resource(), store.PlaceOf(t.key).Name)
+	if err := t.CheckWrite(s.Store.Bindings(t.cluster), object); err != nil {
+		return nil, err
 	}
 	if err := versioner.PrepareObjectForStorage(object); err != nil {
 		return nil, err

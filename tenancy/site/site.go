@@ -9,6 +9,7 @@ import (
 	"context"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -28,10 +29,16 @@ type Site interface {
 	Admits(ctx context.Context, caller user.Info) bool
 	// Unusable says why the Site serves nothing but its discovery and OpenAPI, if that is so.
 	Unusable() error
-	// Open returns a resource and the scope of requests for it, or an error that says why it is not served.
-	Open(resource schema.GroupVersionResource) (*apiset.Resource, scoped.Scope, error)
+	// Open returns a resource and the scope of a verb on it, or an error that says why it is not served.
+	Open(resource schema.GroupVersionResource, verb string) (*apiset.Resource, scoped.Scope, error)
 	// Authorize decides one request of an admitted caller. Resources are named as they are stored.
 	Authorize(ctx context.Context, request authorizer.Attributes) error
+}
+
+// Lender is a Site whose callers act with rights that are not their own.
+type Lender interface {
+	// Lends returns the rights in one namespace, or cluster-wide if that is empty.
+	Lends(namespace string) []rbacv1.PolicyRule
 }
 
 // Finder returns the Site at an address, or nil.

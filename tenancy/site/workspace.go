@@ -18,14 +18,14 @@ import (
 )
 
 // Workspaces finds the Sites below /clusters/.
-func Workspaces(index *directory.Directory) Finder {
+func Workspaces(index *directory.Directory, rbac *authz.Authorizer) Finder {
 	everywhere := wildcard{index: index, apis: apiset.New(ForWildcard(index.Builtin().Resources())...)}
 	return func(address tenancy.Address) Site {
 		if address.Workspace == logicalcluster.Wildcard {
 			return everywhere
 		}
 		if cluster := index.Resolve(address.Workspace); cluster != nil {
-			return workspace{cluster: cluster}
+			return workspace{cluster: cluster, rbac: rbac}
 		}
 		return nil
 	}
@@ -44,6 +44,7 @@ func ForWildcard(resources []*apiset.Resource) []*apiset.Resource {
 
 type workspace struct {
 	cluster *directory.Cluster
+	rbac    *authz.Authorizer
 }
 
 func (w workspace) Cluster() logicalcluster.Name { return w.cluster.ID }
@@ -51,23 +52,33 @@ func (w workspace) Cluster() logicalcluster.Name { return w.cluster.ID }
 func (w workspace) APIs() *apiset.Set { return w.cluster.APIs }
 
 func (w workspace) Admits(_ context.Context, caller user.Info) bool {
-	return authz.IsServerAdmin(caller)
+	return w.rbac.Admits(w.cluster, caller)
 }
 
 func (w workspace) Unusable() error { return nil }
 
-func (w workspace) Authorize(context.Context, authorizer.Attributes) error { return nil }
+func (w workspace) Authorize(_ context.Context, request authorizer.Attributes) error {
+	if !request.IsResourceRequest() {
+		return nil // discovery and OpenAPI, which are all there is, come with access
+	}
+	return w.rbac.Authorize(w.cluster, request)
+}
 
-func (w workspace) Open(name schema.GroupVersionResource) (*apiset.Resource, scoped.Scope, error) {
-	resource := w.cluster.APIs.Find(name)
+func (w workspace) Open(name schema.GroupVersionResource, _ string) (*apiset.Resource, scoped.Scope, error) {
+	return OpenIn(w.cluster, name)
+}
+
+// OpenIn opens the whole of one of a workspace's resources.
+func OpenIn(cluster *directory.Cluster, name schema.GroupVersionResource) (*apiset.Resource, scoped.Scope, error) {
+	resource := cluster.APIs.Find(name)
 	if resource == nil {
-		return nil, scoped.Scope{}, w.cluster.APIs.Missing(name)
+		return nil, scoped.Scope{}, cluster.APIs.Missing(name)
 	}
 	if resource.Definition == nil {
 		return resource, scoped.Scope{}, nil
 	}
-	source, _ := w.cluster.Source(resource.Stored)
-	return resource, scoped.Scope{Collection: source.Collection(), Causes: []string{source.Key(w.cluster.ID)}}, nil
+	source, _ := cluster.Source(resource.Stored)
+	return resource, scoped.Scope{Collection: source.Collection(), Causes: []string{source.Key(cluster.ID)}}, nil
 }
 
 // wildcard is /clusters/*: every workspace at once, for server admins.
@@ -90,7 +101,7 @@ func (w wildcard) Authorize(context.Context, authorizer.Attributes) error { retu
 
 // Open also takes an exported resource as <plural>:<identity hash>, since its
 // plain name can mean another thing in each workspace.
-func (w wildcard) Open(name schema.GroupVersionResource) (*apiset.Resource, scoped.Scope, error) {
+func (w wildcard) Open(name schema.GroupVersionResource, _ string) (*apiset.Resource, scoped.Scope, error) {
 	if resource := w.apis.Find(name); resource != nil {
 		return resource, scoped.Scope{}, nil
 	}

@@ -16,6 +16,9 @@ import (
 var (
 	Namespaces          = TableOf[*corev1.Namespace]("", "namespaces")
 	Secrets             = TableOf[*corev1.Secret]("", "secrets")
+	Roles               = TableOf[*rbacv1.Role](rbacv1.GroupName, "roles")
+	RoleBindings        = TableOf[*rbacv1.RoleBinding](rbacv1.GroupName, "rolebindings")
+	ClusterRoles        = TableOf[*rbacv1.ClusterRole](rbacv1.GroupName, "clusterroles")
 	ClusterRoleBindings = TableOf[*rbacv1.ClusterRoleBinding](rbacv1.GroupName, "clusterrolebindings")
 	CRDs                = TableOf[*apiextensionsv1.CustomResourceDefinition](apiextensionsv1.GroupName, "customresourcedefinitions")
 	LogicalClusters     = TableOf[*corev1alpha1.LogicalCluster]("core.kcp.io", "logicalclusters")

@@ -1,35 +1,51 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
+	"slices"
+	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
-	corev1 "k8s.io/api/core/v1"
+	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/authz"
+	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/kinds"
 	"github.com/warren-gateway/warren/tenancy/registry"
+	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
-
-// RequiredGroupsAnnotation on a LogicalCluster limits who may enter the workspace.
-const RequiredGroupsAnnotation = "authorization.kcp.io/required-groups"
 
 func (m *Manager) logicalClusterKind() registry.API {
 	kind := kinds.LogicalCluster()
 	kind.Verbs = []string{"get", "list", "patch", "update", "watch"}
 	kind.Container = true
-	kind.Subresources = []registry.Subresource[*corev1alpha1.LogicalCluster]{registry.ServerStatus[*corev1alpha1.LogicalCluster]()}
-	kind.Prepare = func(_ context.Context, self, old *corev1alpha1.LogicalCluster) {
+	kind.Subresources = []registry.Subresource[*corev1alpha1.LogicalCluster]{{
+		Name: "status",
+		Take: func(into, from *corev1alpha1.LogicalCluster) {
+			into.Status.Initializers, into.Status.Terminators = from.Status.Initializers, from.Status.Terminators
+		},
+		Admit: m.admitRelease,
+	}}
+	kind.Prepare = func(ctx context.Context, self, old *corev1alpha1.LogicalCluster) {
 		if old == nil {
 			return // an apply that would create, which the gate refuses
 		}
 		self.Spec = old.Spec
-		keepAnnotations(self, old, tenancy.PathAnnotation, tenancyv1alpha1.LogicalClusterTypeAnnotationKey, ownerAnnotation, RequiredGroupsAnnotation)
-		setPhase(self, old.Status.Phase)
+		keepAnnotations(self, old, tenancy.PathAnnotation, tenancyv1alpha1.LogicalClusterTypeAnnotationKey, ownerAnnotation)
+		if caller, _ := request.UserFrom(ctx); !authz.IsServerAdmin(caller) {
+			keepAnnotations(self, old, tenancy.RequiredGroupsAnnotation)
+		}
+		derivePhase(self)
+	}
+	kind.Commit = func(_ context.Context, txn *store.Txn, self, _ *corev1alpha1.LogicalCluster) error {
+		return publish(txn, self)
 	}
 	return kind
 }
@@ -42,66 +58,98 @@ func (m *Manager) newLogicalCluster(path logicalcluster.Path, typeOf tenancyv1al
 		}},
 		Status: corev1alpha1.LogicalClusterStatus{URL: m.url(path)},
 	}
-	setPhase(self, corev1alpha1.LogicalClusterPhaseReady)
+	derivePhase(self)
 	return self
 }
 
-func setPhase(self *corev1alpha1.LogicalCluster, phase corev1alpha1.LogicalClusterPhaseType) {
-	self.Status.Phase = phase
-	metav1.SetMetaDataLabel(&self.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, string(phase))
-}
-
-// NewNamespace returns a namespace as the API would have made it.
-func NewNamespace(name string) *corev1.Namespace {
-	return &corev1.Namespace{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelMetadataName: name}},
-		Spec:       corev1.NamespaceSpec{Finalizers: []corev1.FinalizerName{corev1.FinalizerKubernetes}},
-		Status:     corev1.NamespaceStatus{Phase: corev1.NamespaceActive},
+// enrol gives a new workspace the initializers and terminators of its types.
+func (m *Manager) enrol(self *corev1alpha1.LogicalCluster, types []*tenancyv1alpha1.WorkspaceType) {
+	for _, t := range types {
+		entry := logicalcluster.From(t).String() + ":" + t.Name
+		if t.Spec.Initializer {
+			self.Spec.Initializers = append(self.Spec.Initializers, corev1alpha1.LogicalClusterInitializer(entry))
+		}
+		if t.Spec.Terminator {
+			self.Spec.Terminators = append(self.Spec.Terminators, corev1alpha1.LogicalClusterTerminator(entry))
+		}
 	}
+	// Bindings that can be made are made before the create returns, so only the others hold it up.
+	if wanted := m.defaultBindings(types); slices.ContainsFunc(wanted, defaultBinding.unavailable) {
+		self.Spec.Initializers = append(self.Spec.Initializers, tenancyv1alpha1.WorkspaceAPIBindingsInitializer)
+	} else if len(wanted) > 0 {
+		conditions.MarkTrue(self, tenancyv1alpha1.WorkspaceAPIBindingsInitialized)
+	}
+	self.Status.Initializers, self.Status.Terminators = self.Spec.Initializers, self.Spec.Terminators
+	derivePhase(self)
 }
 
-// furnish writes what every workspace starts with.
-func (m *Manager) furnish(txn *store.Txn, id logicalcluster.Name, self *corev1alpha1.LogicalCluster) error {
-	if err := store.LogicalClusters.Put(txn, id, self); err != nil {
+func derivePhase(self *corev1alpha1.LogicalCluster) {
+	switch deleted := self.DeletionTimestamp != nil; {
+	case deleted && len(self.Status.Terminators) > 0:
+		self.Status.Phase = corev1alpha1.LogicalClusterPhaseTerminating
+	case deleted:
+		self.Status.Phase = corev1alpha1.LogicalClusterPhaseDeleting
+	case len(self.Status.Initializers) > 0:
+		self.Status.Phase = corev1alpha1.LogicalClusterPhaseInitializing
+	default:
+		self.Status.Phase = corev1alpha1.LogicalClusterPhaseReady
+	}
+	metav1.SetMetaDataLabel(&self.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, string(self.Status.Phase))
+}
+
+// publish derives a LogicalCluster's phase, and shows it on the Workspace in the same transaction.
+func publish(txn *store.Txn, self *corev1alpha1.LogicalCluster) error {
+	derivePhase(self)
+	owner := self.Spec.Owner
+	if owner == nil {
+		return nil
+	}
+	workspace, err := store.Workspaces.Get(txn, logicalcluster.Name(owner.Cluster), "", owner.Name)
+	if workspace == nil {
 		return err
 	}
-	txn.Then(func(ctx context.Context) error { return m.finishFurnishing(ctx, id) })
-	return store.Namespaces.Add(txn, id, NewNamespace(metav1.NamespaceDefault))
+	reflectStatus(workspace, self)
+	return store.Workspaces.Put(txn, logicalcluster.Name(owner.Cluster), workspace)
 }
 
-// finishFurnishing adds what the first transaction has no room for. kube-system
-// comes last and cannot be deleted, so a crash in between shows by its absence.
-func (m *Manager) finishFurnishing(ctx context.Context, id logicalcluster.Name) error {
-	place := store.Place{Collection: store.Namespaces.Collection, Cluster: id, Name: metav1.NamespaceSystem}
-	_, err := m.Store.Do(ctx, func(txn *store.Txn) error {
-		if !m.Directory.Takes(txn, place) {
-			return nil
+// admitRelease lets an initializer or terminator remove its own entry, through
+// its view, and a server admin any entry. Nobody can add one.
+func (m *Manager) admitRelease(ctx context.Context, self, old *corev1alpha1.LogicalCluster) error {
+	address := tenancy.AddressFrom(ctx)
+	caller, _ := request.UserFrom(ctx)
+	mayRemove := func(view tenancy.Service) func(string) bool {
+		return func(entry string) bool {
+			if address.Service == tenancy.WorkspaceService {
+				return authz.IsServerAdmin(caller)
+			}
+			owner := m.Directory.Resolve(address.Owner)
+			return address.Service == view && owner != nil && entry == owner.ID.String()+":"+address.Name
 		}
-		return store.Namespaces.Add(txn, id, NewNamespace(place.Name))
-	})
-	return err
-}
-
-// Bootstrap makes the root workspace and the built-in types, where they are missing.
-func (m *Manager) Bootstrap(ctx context.Context) error {
-	_, err := m.Store.Do(ctx, func(txn *store.Txn) error {
-		self, err := store.LogicalClusters.Get(txn, tenancy.Root, "", corev1alpha1.LogicalClusterName)
-		if err != nil {
-			return err
-		}
-		if self == nil {
-			self = m.newLogicalCluster(tenancy.Root.Path(), builtinType("root"))
-		}
-		self.Status.URL = m.url(tenancy.Root.Path())
-		return m.furnish(txn, tenancy.Root, self)
-	})
-	if err != nil {
-		return err
 	}
-	for _, builtin := range builtinTypes() {
-		if _, err := m.Store.Do(ctx, func(txn *store.Txn) error { return store.WorkspaceTypes.Add(txn, tenancy.Root, builtin.DeepCopy()) }); err != nil {
-			return err
+	return cmp.Or(checkShrinks("initializer", self.Status.Initializers, old.Status.Initializers, mayRemove(tenancy.InitializingService)),
+		checkShrinks("terminator", self.Status.Terminators, old.Status.Terminators, mayRemove(tenancy.TerminatingService)))
+}
+
+func checkShrinks[T ~string](noun string, entries, old []T, mayRemove func(string) bool) error {
+	for _, entry := range entries {
+		if !slices.Contains(old, entry) {
+			return status.Forbidden("the %s %q cannot be added: a workspace gets them from its type when it is made", noun, entry)
+		}
+	}
+	for _, entry := range old {
+		if !slices.Contains(entries, entry) && !mayRemove(string(entry)) {
+			return status.Forbidden("the %s %q can be removed only through its own virtual workspace, or by a server admin", noun, entry)
 		}
 	}
 	return nil
+}
+
+// dropOrphanedTerminators stops a deletion from waiting for a type that is gone, and with it its view.
+func (m *Manager) dropOrphanedTerminators(self *corev1alpha1.LogicalCluster, await controller.Await) {
+	self.Status.Terminators = slices.DeleteFunc(self.Status.Terminators, func(entry corev1alpha1.LogicalClusterTerminator) bool {
+		cluster, name, _ := strings.Cut(string(entry), ":")
+		key := store.WorkspaceTypes.Key(logicalcluster.Name(cluster), "", name)
+		await(key)
+		return m.Store.Get(key) == nil
+	})
 }

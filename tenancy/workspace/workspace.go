@@ -16,16 +16,19 @@ import (
 	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
 	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
-	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/authz"
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/directory"
 	"github.com/warren-gateway/warren/tenancy/kinds"
@@ -37,8 +40,11 @@ const ownerAnnotation = tenancyv1alpha1.ExperimentalWorkspaceOwnerAnnotationKey
 
 // Manager makes workspaces and keeps their records current.
 type Manager struct {
-	Store     *store.Store
-	Directory *directory.Directory
+	Store      *store.Store
+	Directory  *directory.Directory
+	Authorizer *authz.Authorizer
+	// SettleBinding completes the bindings that a type brings.
+	SettleBinding controller.Settle[*apisv1alpha2.APIBinding]
 	// ExternalURL starts every published URL.
 	ExternalURL string
 }
@@ -50,7 +56,10 @@ func (m *Manager) APIs() []registry.API {
 
 // Controllers returns the loops that the Manager needs.
 func (m *Manager) Controllers() []controller.Controller {
-	return []controller.Controller{controller.Settling(m.Store, store.Workspaces, m.settle)}
+	return []controller.Controller{
+		controller.Settling(m.Store, store.Workspaces, m.settle),
+		controller.Settling(m.Store, store.WorkspaceTypes, m.settleType),
+	}
 }
 
 func (m *Manager) workspaceKind() registry.API {
@@ -59,6 +68,7 @@ func (m *Manager) workspaceKind() registry.API {
 	kind.Subresources = []registry.Subresource[*tenancyv1alpha1.Workspace]{registry.ServerStatus[*tenancyv1alpha1.Workspace]()}
 	kind.Prepare = m.prepare
 	kind.Admit = m.admit
+	kind.Computed = map[string]func(context.Context) (*tenancyv1alpha1.Workspace, error){"~": m.home}
 	kind.Commit = func(ctx context.Context, txn *store.Txn, workspace, old *tenancyv1alpha1.Workspace) error {
 		if old == nil {
 			return m.create(txn, tenancy.ClusterFrom(ctx), workspace)
@@ -68,8 +78,9 @@ func (m *Manager) workspaceKind() registry.API {
 	return kind
 }
 
-// newID returns 16 random characters, which is 80 bits.
-func newID() string { return strings.ToLower(rand.Text()[:16]) }
+const idLength = 16
+
+func newID() string { return strings.ToLower(rand.Text()[:idLength]) }
 
 func (m *Manager) url(path logicalcluster.Path) string { return m.ExternalURL + path.RequestPath() }
 
@@ -79,7 +90,7 @@ func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.W
 		if wanted := workspace.Spec.Type; wanted == nil || wanted.Name == old.Spec.Type.Name && wanted.Path == "" {
 			workspace.Spec.Type = old.Spec.Type
 		}
-		keepAnnotations(workspace, old, ownerAnnotation, tenancy.PathAnnotation)
+		keepAnnotations(workspace, old, ownerAnnotation, tenancy.PathAnnotation, tenancy.RequiredGroupsAnnotation)
 		return
 	}
 	parent := m.Directory.Cluster(tenancy.ClusterFrom(ctx))
@@ -89,23 +100,22 @@ func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.W
 	workspace.Spec.Cluster, workspace.Spec.URL = newID(), m.url(parent.Path.Join(workspace.Name))
 	workspace.Spec.Type = m.completeType(parent, workspace.Spec.Type)
 	tenancy.Annotate(workspace, tenancy.PathAnnotation, "")
-	tenancy.Annotate(workspace, ownerAnnotation, describeCaller(ctx))
+	caller, _ := request.UserFrom(ctx)
+	owner, _ := json.Marshal(authz.Describe(caller)) // strings always encode
+	tenancy.Annotate(workspace, ownerAnnotation, string(owner))
+	if workspace.Annotations[tenancy.RequiredGroupsAnnotation] == "" || !authz.IsServerAdmin(caller) {
+		tenancy.Annotate(workspace, tenancy.RequiredGroupsAnnotation, parent.RequiredGroups)
+	}
+	types, _ := m.lineage(*workspace.Spec.Type, controller.Never) // admit reports what is missing
+	for _, t := range types {
+		workspace.Labels = labels.Merge(t.Spec.AdditionalWorkspaceLabels, workspace.Labels)
+	}
 }
 
 func keepAnnotations(object, old metav1.Object, keys ...string) {
 	for _, key := range keys {
 		tenancy.Annotate(object, key, old.GetAnnotations()[key])
 	}
-}
-
-func describeCaller(ctx context.Context) string {
-	caller, _ := request.UserFrom(ctx)
-	info := authenticationv1.UserInfo{Username: caller.GetName(), UID: caller.GetUID(), Groups: caller.GetGroups(), Extra: map[string]authenticationv1.ExtraValue{}}
-	for key, values := range caller.GetExtra() {
-		info.Extra[key] = values
-	}
-	text, _ := json.Marshal(info) // strings always encode
-	return string(text)
 }
 
 func (m *Manager) admit(ctx context.Context, workspace, old *tenancyv1alpha1.Workspace) error {
@@ -126,7 +136,8 @@ func (m *Manager) admit(ctx context.Context, workspace, old *tenancyv1alpha1.Wor
 	if workspace.Spec.Mount != nil {
 		return invalid(field.Forbidden(field.NewPath("spec", "mount"), "mounts are not supported"))
 	}
-	if _, err := m.typeAt(workspace.Spec.Type); err != nil {
+	caller, _ := request.UserFrom(ctx)
+	if err := m.checkType(caller, parent, *workspace.Spec.Type); err != nil {
 		return refuse(err)
 	}
 	return nil
@@ -146,12 +157,18 @@ func (m *Manager) create(txn *store.Txn, parentID logicalcluster.Name, workspace
 	if err := json.Unmarshal([]byte(workspace.Annotations[ownerAnnotation]), &self.Spec.CreatedBy); err != nil {
 		return fmt.Errorf("reading the workspace's owner: %w", err)
 	}
-	reflectPhase(workspace, self)
+	tenancy.Annotate(self, tenancy.RequiredGroupsAnnotation, workspace.Annotations[tenancy.RequiredGroupsAnnotation])
+	types, err := m.lineage(*workspace.Spec.Type, controller.Never)
+	if err != nil {
+		return apierrors.NewConflict(store.Workspaces.Resource(), workspace.Name, err)
+	}
+	m.enrol(self, types)
+	reflectStatus(workspace, self)
 	return m.furnish(txn, logicalcluster.Name(workspace.Spec.Cluster), self)
 }
 
 // settle keeps a Workspace and its LogicalCluster in step.
-func (m *Manager) settle(txn *store.Txn, _ logicalcluster.Name, workspace *tenancyv1alpha1.Workspace, _ controller.Await) error {
+func (m *Manager) settle(txn *store.Txn, _ logicalcluster.Name, workspace *tenancyv1alpha1.Workspace, await controller.Await) error {
 	id := logicalcluster.Name(workspace.Spec.Cluster)
 	self, err := store.LogicalClusters.Get(txn, id, "", corev1alpha1.LogicalClusterName)
 	if self == nil {
@@ -159,18 +176,28 @@ func (m *Manager) settle(txn *store.Txn, _ logicalcluster.Name, workspace *tenan
 	}
 	if workspace.DeletionTimestamp != nil {
 		store.MarkDeleted(self)
-		setPhase(self, corev1alpha1.LogicalClusterPhaseDeleting)
+		m.dropOrphanedTerminators(self, await)
 	} else {
-		txn.Then(func(ctx context.Context) error { return m.finishFurnishing(ctx, id) })
+		txn.Then(func(ctx context.Context) error { return m.finishFurnishing(ctx, id, await) })
 	}
 	self.Status.URL = m.url(logicalcluster.NewPath(self.Annotations[tenancy.PathAnnotation]))
-	reflectPhase(workspace, self)
+	derivePhase(self)
+	reflectStatus(workspace, self)
 	return store.LogicalClusters.Put(txn, id, self)
 }
 
-func reflectPhase(workspace *tenancyv1alpha1.Workspace, self *corev1alpha1.LogicalCluster) {
+func reflectStatus(workspace *tenancyv1alpha1.Workspace, self *corev1alpha1.LogicalCluster) {
 	workspace.Spec.URL, workspace.Status.Phase = self.Status.URL, self.Status.Phase
+	workspace.Status.Initializers, workspace.Status.Terminators = self.Status.Initializers, self.Status.Terminators
 	metav1.SetMetaDataLabel(&workspace.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, string(self.Status.Phase))
 	conditions.MarkTrue(workspace, tenancyv1alpha1.WorkspaceScheduled)
-	conditions.MarkTrue(workspace, tenancyv1alpha1.WorkspaceInitialized)
+	if pending := self.Status.Initializers; len(pending) > 0 {
+		conditions.MarkFalse(workspace, tenancyv1alpha1.WorkspaceInitialized, tenancyv1alpha1.WorkspaceInitializedInitializerExists,
+			conditionsv1alpha1.ConditionSeverityInfo, "waiting for the initializers %v", pending)
+	} else {
+		conditions.MarkTrue(workspace, tenancyv1alpha1.WorkspaceInitialized)
+	}
+	if bindings := conditions.Get(self, tenancyv1alpha1.WorkspaceAPIBindingsInitialized); bindings != nil {
+		conditions.Set(workspace, bindings)
+	}
 }

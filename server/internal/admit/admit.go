@@ -5,12 +5,8 @@ package admit
 import (
 	"context"
 
-	"github.com/kcp-dev/logicalcluster/v3"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
 
-	"github.com/warren-gateway/warren/tenancy"
-	"github.com/warren-gateway/warren/tenancy/scoped"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
@@ -27,22 +23,13 @@ var (
 // Handles is true of every operation.
 func (Chain) Handles(admission.Operation) bool { return true }
 
-// Admit names the workspace on the object, over whatever the client put there.
+// Admit puts on the object what the request's scope demands.
 func (Chain) Admit(ctx context.Context, request admission.Attributes, _ admission.ObjectInterfaces) error {
-	if object, ok := request.GetObject().(metav1.Object); ok {
-		tenancy.Annotate(object, logicalcluster.AnnotationKey, tenancy.ClusterFrom(ctx).String())
-	}
+	stamp(ctx, request)
 	return nil
 }
 
-// Validate gives a dry run the refusals that storage gives a real create.
+// Validate has the last word on a write.
 func (c Chain) Validate(ctx context.Context, request admission.Attributes, _ admission.ObjectInterfaces) error {
-	object, ok := request.GetObject().(metav1.Object)
-	if !ok || !request.IsDryRun() || request.GetOperation() != admission.Create {
-		return nil
-	}
-	scope := scoped.ScopeFrom(ctx)
-	return scope.GuardCreate(c.Store.Begin(), store.Place{
-		Collection: scope.Collection, Cluster: tenancy.ClusterFrom(ctx), Namespace: object.GetNamespace(), Name: object.GetName(),
-	})
+	return c.checkDryRun(ctx, request)
 }

@@ -18,13 +18,16 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/warren-gateway/warren/openapi"
+	"github.com/warren-gateway/warren/server/internal/access"
 	"github.com/warren-gateway/warren/server/internal/admit"
 	"github.com/warren-gateway/warren/server/internal/authn"
 	"github.com/warren-gateway/warren/server/internal/builtin"
 	"github.com/warren-gateway/warren/server/internal/custom"
+	"github.com/warren-gateway/warren/server/internal/egress"
 	"github.com/warren-gateway/warren/server/internal/serviceaccount"
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/authz"
 	"github.com/warren-gateway/warren/tenancy/cleanup"
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/directory"
@@ -44,6 +47,8 @@ type Config struct {
 	Users       *authn.Methods
 	Accounts    serviceaccount.Config
 	Version     version.Info
+	// Egress makes every connection whose target a tenant chose.
+	Egress *egress.Dialer
 }
 
 // API serves every route, and runs the controllers.
@@ -53,6 +58,8 @@ type API struct {
 	store     *store.Store
 	directory *directory.Directory
 	accounts  *serviceaccount.Issuer
+	rbac      *authz.Authorizer
+	rights    *access.Rights
 
 	draining   context.Context
 	drain      context.CancelFunc
@@ -79,10 +86,14 @@ func (a *API) start(ctx context.Context) (err error) {
 	if a.accounts, err = serviceaccount.NewIssuer(ctx, a.store, a.config.Accounts); err != nil {
 		return err
 	}
-	workspaces := &workspace.Manager{Store: a.store, Directory: a.directory, ExternalURL: a.config.ExternalURL}
-	exports := &export.Manager{Store: a.store, Directory: a.directory, ExternalURL: a.config.ExternalURL}
+	a.rbac = authz.New(a.store, a.directory)
+	a.rights = &access.Rights{Store: a.store, Directory: a.directory, Authorizer: a.rbac}
+	exports := &export.Manager{Store: a.store, Directory: a.directory, Authorizer: a.rbac, ExternalURL: a.config.ExternalURL}
+	workspaces := &workspace.Manager{
+		Store: a.store, Directory: a.directory, Authorizer: a.rbac, SettleBinding: exports.SettleBinding, ExternalURL: a.config.ExternalURL,
+	}
 
-	catalog, err := registry.NewCatalog(a.store, slices.Concat(a.ordinaryKinds(), workspaces.APIs(), exports.APIs())...)
+	catalog, err := registry.NewCatalog(a.store, slices.Concat(a.ordinaryKinds(), a.rights.APIs(), workspaces.APIs(), exports.APIs())...)
 	if err != nil {
 		return err
 	}
@@ -99,7 +110,7 @@ func (a *API) start(ctx context.Context) (err error) {
 
 	ctx, a.stop = context.WithCancel(context.WithoutCancel(ctx))
 	a.background.Go(func() {
-		controller.Run(ctx, a.store, slices.Concat(workspaces.Controllers(), exports.Controllers(), cleaner.Controllers(), a.accounts.Controllers())...)
+		controller.Run(ctx, a.store, slices.Concat(workspaces.Controllers(), exports.Controllers(), cleaner.Controllers(), a.accounts.Controllers(), a.rights.Controllers())...)
 	})
 	return nil
 }
@@ -109,7 +120,6 @@ func (a *API) ordinaryKinds() []registry.API {
 		builtin.Namespaces(), builtin.ConfigMaps(), builtin.Events(), builtin.Leases(),
 		a.accounts.FillingTokens(builtin.Secrets()), builtin.ServiceAccounts(),
 		a.accounts.TokenRequests(), a.accounts.TokenReviews(a.config.Users.Tokens(a.accounts)),
-		builtin.Roles(), builtin.ClusterRoles(), builtin.RoleBindings(), builtin.ClusterRoleBindings(),
 		builtin.Services(), builtin.EndpointSlices(),
 	}
 }
@@ -133,11 +143,15 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 	if err != nil {
 		return nil, err
 	}
+	lifecycles := virtual.Lifecycles(a.store, a.directory, a.rbac)
 	return &gate{
+		rights:    a.rights,
 		directory: a.directory,
 		finders: map[tenancy.Service]site.Finder{
-			tenancy.WorkspaceService: site.Workspaces(a.directory),
-			tenancy.ExportService:    virtual.Exports(a.directory),
+			tenancy.WorkspaceService:    site.Workspaces(a.directory, a.rbac),
+			tenancy.ExportService:       virtual.Exports(a.directory, a.rbac),
+			tenancy.InitializingService: lifecycles,
+			tenancy.TerminatingService:  lifecycles,
 		},
 		builtin:   handlers,
 		custom:    custom.New(a.store, customModels, checks),

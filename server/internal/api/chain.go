@@ -30,7 +30,8 @@ func (a *API) router(gate *gate) http.Handler {
 	for path, handler := range a.publicRoutes() {
 		router.Path(path).Handler(readOnly(handler))
 	}
-	router.Path("/metrics").Handler(a.chain(adminsOnly(readOnly(metrics)), gate, metrics))
+	router.Path("/metrics").Handler(a.chain(a.grantedInRoot(readOnly(metrics)), gate, metrics))
+	router.PathPrefix(profilesPath).Handler(a.chain(a.grantedInRoot(readOnly(http.HandlerFunc(serveProfile))), gate, metrics))
 	router.NotFoundHandler = tenants
 	return router
 }
@@ -38,6 +39,7 @@ func (a *API) router(gate *gate) http.Handler {
 // chain lists the filters from the innermost out, so a request meets them from the bottom up.
 func (a *API) chain(handler http.Handler, gate *gate, metrics *metrics) http.Handler {
 	resolver := tenancy.Resolver{Serves: servedAtSite}
+	handler = a.rights.WithImpersonation(handler)
 	handler = a.config.Users.Require(handler, filters.Unauthorized(scheme.Codecs), a.accounts)
 	// Warnings are recorded inside the timeout, whose writer makes that safe.
 	handler = filters.WithWarningRecorder(handler)

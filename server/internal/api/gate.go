@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/warren-gateway/warren/openapi"
+	"github.com/warren-gateway/warren/server/internal/access"
 	"github.com/warren-gateway/warren/server/internal/custom"
 	"github.com/warren-gateway/warren/server/internal/serviceaccount"
 	"github.com/warren-gateway/warren/tenancy"
@@ -28,6 +30,7 @@ import (
 // gate stands in front of every tenant route, and is closed unless the Site opens it.
 type gate struct {
 	directory *directory.Directory
+	rights    *access.Rights
 	finders   map[tenancy.Service]site.Finder
 	builtin   map[registry.Route]http.Handler
 	custom    *custom.Handlers
@@ -59,11 +62,7 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	info, _ := request.RequestInfoFrom(ctx)
 	if !info.IsResourceRequest {
-		if err := at.Unusable(); err != nil {
-			warning.AddWarning(ctx, "", err.Error())
-		}
-		g.documents.Serve(w, r, at.APIs())
-		return nil
+		return g.serveDocument(w, r, at)
 	}
 
 	resource, scope, err := decide(ctx, at, r.Method, info)
@@ -90,6 +89,21 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
+func (g *gate) serveDocument(w http.ResponseWriter, r *http.Request, at site.Site) error {
+	attributes, err := filters.GetAuthorizerAttributes(r.Context())
+	if err != nil {
+		return err
+	}
+	if err := at.Authorize(r.Context(), attributes); err != nil {
+		return err
+	}
+	if err := at.Unusable(); err != nil {
+		warning.AddWarning(r.Context(), "", err.Error())
+	}
+	g.documents.Serve(w, r, at.APIs())
+	return nil
+}
+
 func enter(ctx context.Context, at site.Site) error {
 	if caller, _ := request.UserFrom(ctx); at == nil || !at.Admits(ctx, caller) {
 		return site.Closed(tenancy.AddressFrom(ctx), caller)
@@ -102,7 +116,7 @@ func decide(ctx context.Context, at site.Site, method string, info *request.Requ
 	if err := at.Unusable(); err != nil {
 		return nil, scoped.Scope{}, err
 	}
-	resource, scope, err := at.Open(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource})
+	resource, scope, err := at.Open(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}, info.Verb)
 	if err != nil {
 		return nil, scope, err
 	}
@@ -122,7 +136,7 @@ func decide(ctx context.Context, at site.Site, method string, info *request.Requ
 // recheck lets a watch go on for as long as the same request would be served in the same way.
 func (g *gate) recheck(ctx context.Context, info *request.RequestInfo, resource *apiset.Resource, collection store.Collection) func() error {
 	return func() error {
-		if err := serviceaccount.Recheck(ctx); err != nil {
+		if err := cmp.Or(serviceaccount.Recheck(ctx), g.rights.StillImpersonating(ctx)); err != nil {
 			return err
 		}
 		at := g.find(tenancy.AddressFrom(ctx))
@@ -147,13 +161,7 @@ type asStored struct {
 	resource *apiset.Resource
 }
 
-func (a asStored) GetAPIGroup() string {
-	// The two groups of events are separate to RBAC, as in Kubernetes.
-	if a.resource.Stored.Group == "" {
-		return a.resource.Group
-	}
-	return a.resource.Stored.Group
-}
+func (a asStored) GetAPIGroup() string { return tenancy.RuleGroup(a.resource.Group) }
 
 func (a asStored) GetResource() string { return a.resource.Resource }
 

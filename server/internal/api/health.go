@@ -3,10 +3,15 @@ package api
 import (
 	"fmt"
 	"net/http"
+	httppprof "net/http/pprof"
+	"runtime/pprof"
+	"strings"
 
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/authz"
 	"github.com/warren-gateway/warren/tenancy/status"
 )
@@ -51,12 +56,27 @@ func readOnly(next http.Handler) http.Handler {
 	})
 }
 
-func adminsOnly(next http.Handler) http.Handler {
+// grantedInRoot guards what is about the whole server: root's RBAC must allow the path.
+func (a *API) grantedInRoot(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if caller, _ := request.UserFrom(r.Context()); !authz.IsServerAdmin(caller) {
-			status.Write(w, r, status.Forbidden("user %s may not read %s", status.Quote(caller.GetName()), r.URL.Path))
+		caller, _ := request.UserFrom(r.Context())
+		if asked := (authorizer.AttributesRecord{User: caller, Verb: "get", Path: r.URL.Path}); !a.rbac.Allows(tenancy.Root, asked) {
+			status.Write(w, r, authz.Refuse(asked, ""))
 			return
 		}
 		next.ServeHTTP(w, r)
 	})
+}
+
+const profilesPath = "/debug/pprof/"
+
+func serveProfile(w http.ResponseWriter, r *http.Request) {
+	switch name := strings.TrimPrefix(r.URL.Path, profilesPath); {
+	case name == "profile":
+		httppprof.Profile(w, r)
+	case name == "" || pprof.Lookup(name) != nil:
+		httppprof.Index(w, r)
+	default:
+		status.Write(w, r, status.Unsupported("there is no profile %s; %s lists them", status.Quote(name), profilesPath))
+	}
 }

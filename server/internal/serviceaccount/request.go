@@ -108,7 +108,7 @@ func validateRequest(name string, asked *authenticationv1.TokenRequest) field.Er
 func requested[T store.Object](ctx context.Context, data *store.Store, table store.Table[T], namespace string, want reference) (T, error) {
 	var none T
 	cluster, resource := tenancy.ClusterFrom(ctx), table.Resource()
-	_, scope, err := site.From(ctx).Open(resource.WithVersion("v1"))
+	_, scope, err := site.From(ctx).Open(resource.WithVersion("v1"), "get")
 	if err != nil {
 		return none, err
 	}

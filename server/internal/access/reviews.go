@@ -1,0 +1,122 @@
+package access
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/authz"
+	"github.com/warren-gateway/warren/tenancy/registry"
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+// review describes a kind whose status fill writes.
+func review[T store.Object](version schema.GroupVersion, resource string, fill func(context.Context, T) error) *registry.Action[T] {
+	return &registry.Action[T]{Resource: version.WithResource(resource), Answer: func(ctx context.Context, _ string, asked T) (T, error) {
+		return asked, fill(ctx, asked)
+	}}
+}
+
+func (r *Rights) reviews() []registry.API {
+	version := authorizationv1.SchemeGroupVersion
+	local := review(version, "localsubjectaccessreviews", func(ctx context.Context, asked *authorizationv1.LocalSubjectAccessReview) (err error) {
+		if about := asked.Spec.ResourceAttributes; about == nil || about.Namespace != asked.Namespace {
+			return invalidReview(field.Invalid(field.NewPath("spec", "resourceAttributes", "namespace"), field.OmitValueType{}, "must be the namespace of the review"))
+		}
+		asked.Status, err = r.reviewSubject(ctx, asked.Spec)
+		return err
+	})
+	local.Namespaced = true
+	return []registry.API{
+		local,
+		review(version, "subjectaccessreviews", func(ctx context.Context, asked *authorizationv1.SubjectAccessReview) (err error) {
+			asked.Status, err = r.reviewSubject(ctx, asked.Spec)
+			return err
+		}),
+		review(version, "selfsubjectaccessreviews", func(ctx context.Context, asked *authorizationv1.SelfSubjectAccessReview) (err error) {
+			caller, _ := request.UserFrom(ctx)
+			asked.Status, err = r.reviewAccess(ctx, caller, asked.Spec.ResourceAttributes, asked.Spec.NonResourceAttributes)
+			return err
+		}),
+		review(version, "selfsubjectrulesreviews", r.reviewRules),
+		review(authenticationv1.SchemeGroupVersion, "selfsubjectreviews", func(ctx context.Context, asked *authenticationv1.SelfSubjectReview) error {
+			caller, _ := request.UserFrom(ctx)
+			asked.Status.UserInfo = authz.Describe(caller)
+			return nil
+		}),
+	}
+}
+
+func invalidReview(problem *field.Error) error {
+	return apierrors.NewInvalid(schema.GroupKind{Group: authorizationv1.GroupName, Kind: "SubjectAccessReview"}, "", field.ErrorList{problem})
+}
+
+func (r *Rights) reviewSubject(ctx context.Context, spec authorizationv1.SubjectAccessReviewSpec) (authorizationv1.SubjectAccessReviewStatus, error) {
+	if spec.User == "" && len(spec.Groups) == 0 {
+		return authorizationv1.SubjectAccessReviewStatus{}, invalidReview(field.Required(field.NewPath("spec", "user"), "name a user or a group"))
+	}
+	subject := &user.DefaultInfo{Name: spec.User, UID: spec.UID, Groups: spec.Groups, Extra: map[string][]string{}}
+	for key, values := range spec.Extra {
+		subject.Extra[key] = values
+	}
+	settleHome(subject, tenancy.ClusterFrom(ctx))
+	return r.reviewAccess(ctx, subject, spec.ResourceAttributes, spec.NonResourceAttributes)
+}
+
+// settleHome takes a service account that is named without its workspace for one of this workspace.
+func settleHome(subject *user.DefaultInfo, cluster logicalcluster.Name) {
+	if authz.IsAccountName(subject.Name) && len(subject.Extra[authz.HomeKey]) == 0 {
+		subject.Extra[authz.HomeKey] = []string{cluster.String()}
+	}
+}
+
+// reviewAccess answers as the gate would at the workspace's own URL.
+func (r *Rights) reviewAccess(ctx context.Context, subject user.Info, resource *authorizationv1.ResourceAttributes,
+	url *authorizationv1.NonResourceAttributes,
+) (answer authorizationv1.SubjectAccessReviewStatus, err error) {
+	if (resource == nil) == (url == nil) {
+		return answer, invalidReview(field.Required(field.NewPath("spec", "resourceAttributes"), "set either this or nonResourceAttributes"))
+	}
+	asked := authorizer.AttributesRecord{User: subject, ResourceRequest: resource != nil}
+	if resource == nil {
+		asked.Verb, asked.Path = url.Verb, url.Path
+	} else {
+		asked.Verb, asked.Namespace, asked.Name = resource.Verb, resource.Namespace, resource.Name
+		asked.APIGroup, asked.Resource, asked.Subresource = tenancy.RuleGroup(resource.Group), resource.Resource, resource.Subresource
+	}
+	cluster := r.Directory.Cluster(tenancy.ClusterFrom(ctx))
+	if !r.Authorizer.Admits(cluster, subject) {
+		answer.Reason = fmt.Sprintf("user %q has no access to this workspace", subject.GetName())
+	} else {
+		answer.Allowed = r.Authorizer.Authorize(cluster, asked) == nil
+	}
+	return answer, nil
+}
+
+func (r *Rights) reviewRules(ctx context.Context, asked *authorizationv1.SelfSubjectRulesReview) error {
+	if asked.Spec.Namespace == "" {
+		return apierrors.NewBadRequest("a rules review needs spec.namespace")
+	}
+	caller, _ := request.UserFrom(ctx)
+	answer := authorizationv1.SubjectRulesReviewStatus{ResourceRules: []authorizationv1.ResourceRule{}, NonResourceRules: []authorizationv1.NonResourceRule{}}
+	for _, rule := range r.Authorizer.Rules(tenancy.ClusterFrom(ctx), caller, asked.Spec.Namespace) {
+		if len(rule.NonResourceURLs) > 0 {
+			answer.NonResourceRules = append(answer.NonResourceRules, authorizationv1.NonResourceRule{Verbs: rule.Verbs, NonResourceURLs: rule.NonResourceURLs})
+		} else {
+			answer.ResourceRules = append(answer.ResourceRules,
+				authorizationv1.ResourceRule{Verbs: rule.Verbs, APIGroups: rule.APIGroups, Resources: rule.Resources, ResourceNames: rule.ResourceNames})
+		}
+	}
+	asked.Status = answer
+	return nil
+}

@@ -1,0 +1,87 @@
+// Package egress makes the connections whose targets tenants choose: those of
+// the service proxy, mounts and webhooks. Unguarded, they would let a tenant
+// reach whatever trusts the server's place in the network.
+package egress
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/warren-gateway/warren/tenancy/status"
+)
+
+const dialTimeout = 10 * time.Second
+
+var (
+	// internalRanges are not public, though netip counts them as global.
+	internalRanges = []netip.Prefix{
+		netip.MustParsePrefix("0.0.0.0/8"),      // this network
+		netip.MustParsePrefix("100.64.0.0/10"),  // carrier-grade NAT, and some clouds' own services
+		netip.MustParsePrefix("64:ff9b:1::/48"), // local NAT64
+		netip.MustParsePrefix("fec0::/10"),      // site-local
+	}
+	// nat64 addresses end in the IPv4 address that they lead to.
+	nat64 = netip.MustParsePrefix("64:ff9b::/96")
+)
+
+// Refusal is the error for a target that the server may not reach. It is an API status.
+type Refusal struct{ *apierrors.StatusError }
+
+// Dialer connects to public addresses, and to the ranges that the operator allows.
+type Dialer struct {
+	allowed []netip.Prefix
+	resolve func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	dial    func(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+// NewDialer returns a Dialer that may also reach the allowed ranges.
+func NewDialer(allowed []netip.Prefix) *Dialer {
+	return &Dialer{allowed: allowed, resolve: net.DefaultResolver.LookupNetIP, dial: (&net.Dialer{Timeout: dialTimeout}).DialContext}
+}
+
+// DialContext resolves a name once and dials the very address that it checked,
+// so the name cannot change its meaning in between.
+func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	candidates, err := d.resolve(ctx, "ip", host)
+	if err != nil {
+		return nil, err
+	}
+	var failures []error
+	for _, candidate := range candidates {
+		if candidate = candidate.Unmap(); !d.permits(candidate) {
+			continue
+		}
+		connection, err := d.dial(ctx, network, net.JoinHostPort(candidate.String(), port))
+		if err == nil {
+			return connection, nil
+		}
+		failures = append(failures, err)
+	}
+	if len(failures) > 0 {
+		return nil, errors.Join(failures...)
+	}
+	return nil, &Refusal{status.New(http.StatusForbidden, metav1.StatusReasonForbidden,
+		"%s is a loopback, private, link-local or unspecified address, which the server reaches only if its --egress-allow flag lists it", status.Quote(host))}
+}
+
+func (d *Dialer) permits(address netip.Addr) bool {
+	address = address.WithZone("") // no range contains an address that has one
+	within := func(prefix netip.Prefix) bool { return prefix.Contains(address) }
+	if nat64.Contains(address) {
+		address = netip.AddrFrom4([4]byte(address.AsSlice()[12:]))
+	}
+	return slices.ContainsFunc(d.allowed, within) ||
+		address.IsGlobalUnicast() && !address.IsPrivate() && !slices.ContainsFunc(internalRanges, within)
+}

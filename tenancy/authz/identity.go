@@ -1,0 +1,112 @@
+package authz
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/apiserver/pkg/authentication/user"
+)
+
+const (
+	// AdminGroup holds the people who administer every workspace.
+	AdminGroup = "system:kcp:admin"
+
+	// HomeKey is the extra key that holds the ID of a service account's workspace.
+	HomeKey = "authentication.kcp.io/cluster-name"
+	// ScopeKey is the extra key that confines an identity to one workspace, as "cluster:<ID>".
+	ScopeKey = "authentication.kcp.io/scopes"
+
+	// GlobalAccountPrefix starts the name of a service account outside its
+	// workspace. It goes on with <ID>:<namespace>:<name>.
+	GlobalAccountPrefix = "system:kcp:serviceaccount:"
+	// ClusterGroupPrefix and a workspace's ID name the group of its service accounts.
+	ClusterGroupPrefix = "system:cluster:"
+)
+
+// IsServerAdmin reports whether a caller may do anything anywhere.
+func IsServerAdmin(caller user.Info) bool {
+	return !IsConfined(caller) && (slices.Contains(caller.GetGroups(), AdminGroup) || slices.Contains(caller.GetGroups(), user.SystemPrivilegedGroup))
+}
+
+// IsConfined reports whether an identity holds in one workspace only.
+func IsConfined(caller user.Info) bool { return len(caller.GetExtra()[ScopeKey]) > 0 }
+
+// Scope is the value of [ScopeKey] for a workspace.
+func Scope(cluster logicalcluster.Name) string { return "cluster:" + cluster.String() }
+
+// Home returns the workspace of a service account, and nothing for other callers.
+func Home(caller user.Info) logicalcluster.Name {
+	if homes := caller.GetExtra()[HomeKey]; len(homes) == 1 && IsAccountName(caller.GetName()) {
+		return logicalcluster.Name(homes[0])
+	}
+	return ""
+}
+
+// IsAccountName reports whether a name is that of a service account in its own workspace.
+func IsAccountName(name string) bool {
+	return strings.HasPrefix(name, serviceaccount.ServiceAccountUsernamePrefix)
+}
+
+// GlobalName is the name by which any workspace can grant rights to a caller.
+func GlobalName(caller user.Info) string {
+	if home := Home(caller); home != "" {
+		return GlobalAccountPrefix + home.String() + ":" + strings.TrimPrefix(caller.GetName(), serviceaccount.ServiceAccountUsernamePrefix)
+	}
+	return caller.GetName()
+}
+
+// Describe returns a caller as API objects show one.
+func Describe(caller user.Info) authenticationv1.UserInfo {
+	info := authenticationv1.UserInfo{Username: caller.GetName(), UID: caller.GetUID(), Groups: caller.GetGroups(), Extra: map[string]authenticationv1.ExtraValue{}}
+	for key, values := range caller.GetExtra() {
+		info.Extra[key] = values
+	}
+	return info
+}
+
+// identity is the names and groups that one workspace's bindings match a caller by.
+type identity struct {
+	names, groups []string
+}
+
+func identityIn(cluster logicalcluster.Name, caller user.Info) identity {
+	nobody := identity{groups: []string{user.AllAuthenticated}}
+	home := Home(caller)
+	switch {
+	case IsConfined(caller) && !slices.Contains(caller.GetExtra()[ScopeKey], Scope(cluster)):
+		return nobody
+	case home == "" && IsAccountName(caller.GetName()):
+		return nobody // it would be the namesake of an account in every workspace
+	case home == "":
+		return identity{names: []string{caller.GetName()}, groups: caller.GetGroups()}
+	}
+	account := identity{names: []string{GlobalName(caller)}, groups: []string{user.AllAuthenticated, ClusterGroupPrefix + home.String()}}
+	if home == cluster {
+		account.names, account.groups = append(account.names, caller.GetName()), append(account.groups, caller.GetGroups()...)
+	}
+	return account
+}
+
+func (i identity) prefixed(prefix string) identity {
+	add := func(words []string) []string {
+		result := make([]string, len(words))
+		for i, word := range words {
+			result[i] = prefix + word
+		}
+		return result
+	}
+	return identity{names: add(i.names), groups: add(i.groups)}
+}
+
+// inGroups evaluates required groups, where a comma means "and" and a semicolon "or".
+func (i identity) inGroups(required string) bool {
+	for alternative := range strings.SplitSeq(required, ";") {
+		if !slices.ContainsFunc(strings.Split(alternative, ","), func(group string) bool { return !slices.Contains(i.groups, strings.TrimSpace(group)) }) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,151 @@
+package virtual
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/authz"
+	"github.com/warren-gateway/warren/tenancy/directory"
+	"github.com/warren-gateway/warren/tenancy/scoped"
+	"github.com/warren-gateway/warren/tenancy/site"
+	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+// Lifecycles finds the views of initializers and terminators: of the
+// workspaces that wait for one WorkspaceType's controller.
+func Lifecycles(data *store.Store, index *directory.Directory, rbac *authz.Authorizer) site.Finder {
+	clusters := index.Builtin().Find(corev1alpha1.SchemeGroupVersion.WithResource("logicalclusters"))
+	everywhere := apiset.New(clusters.Limited("list", "watch"))
+	return func(address tenancy.Address) site.Site {
+		owner := index.Resolve(address.Owner)
+		if owner == nil {
+			return nil
+		}
+		// What cannot be read is not found, here and below.
+		workspaceType, _ := store.WorkspaceTypes.Get(data, owner.ID, "", address.Name)
+		if workspaceType == nil {
+			return nil
+		}
+		view := &lifecycleView{
+			rbac: rbac, address: address, owner: owner.ID, spec: workspaceType.Spec, apis: index.Builtin(),
+			waiting: waiting{service: address.Service, entry: owner.ID.String() + ":" + address.Name},
+		}
+		if address.Workspace == logicalcluster.Wildcard {
+			view.cluster, view.apis = tenancy.Wildcard, everywhere
+		} else if target := index.Resolve(address.Workspace); target != nil {
+			if self, _ := store.LogicalClusters.Get(data, target.ID, "", corev1alpha1.LogicalClusterName); self != nil && view.waiting.Shows(nil, self) {
+				view.cluster, view.apis, view.target, view.creator = target.ID, target.APIs, target, self.Spec.CreatedBy
+			}
+		}
+		return view
+	}
+}
+
+// waiting shows the LogicalClusters that wait for one initializer or terminator.
+type waiting struct {
+	service tenancy.Service
+	entry   string
+}
+
+func (waiting) Enters([]*tenancy.Binding) bool { return true }
+
+func (waiting) Shifts(_, _ []*tenancy.Binding) bool { return false }
+
+func (w waiting) Shows(_ []*tenancy.Binding, object runtime.Object) bool {
+	state := object.(*corev1alpha1.LogicalCluster).Status
+	if w.service == tenancy.InitializingService {
+		return state.Phase == corev1alpha1.LogicalClusterPhaseInitializing && slices.Contains(state.Initializers, corev1alpha1.LogicalClusterInitializer(w.entry))
+	}
+	return state.Phase == corev1alpha1.LogicalClusterPhaseTerminating && slices.Contains(state.Terminators, corev1alpha1.LogicalClusterTerminator(w.entry))
+}
+
+type lifecycleView struct {
+	rbac    *authz.Authorizer
+	address tenancy.Address
+	owner   logicalcluster.Name
+	spec    tenancyv1alpha1.WorkspaceTypeSpec
+	waiting waiting
+	apis    *apiset.Set
+	// cluster is empty, and target nil, unless the address names a workspace that waits.
+	cluster logicalcluster.Name
+	target  *directory.Cluster
+	creator *corev1alpha1.OwnerUserInfo
+}
+
+var _ site.Lender = (*lifecycleView)(nil)
+
+func (v *lifecycleView) Cluster() logicalcluster.Name { return v.cluster }
+
+func (v *lifecycleView) APIs() *apiset.Set { return v.apis }
+
+// role returns the verb that the view needs on its type, and the rules that the type sets for it.
+func (v *lifecycleView) role() (verb string, rules []rbacv1.PolicyRule) {
+	if v.address.Service == tenancy.InitializingService {
+		return "initialize", v.spec.InitializerPermissions
+	}
+	return "terminate", v.spec.TerminatorPermissions
+}
+
+func (v *lifecycleView) Admits(_ context.Context, caller user.Info) bool {
+	verb, _ := v.role()
+	return v.rbac.May(v.owner, caller, verb, store.WorkspaceTypes.Resource(), v.address.Name)
+}
+
+func (v *lifecycleView) Unusable() error {
+	if v.cluster != "" {
+		return nil
+	}
+	verb, _ := v.role()
+	return status.Forbidden("workspace %q does not exist or is not waiting for WorkspaceType %q to %s it", v.address.Workspace, v.address.Name, verb)
+}
+
+func (v *lifecycleView) Open(name schema.GroupVersionResource, _ string) (*apiset.Resource, scoped.Scope, error) {
+	if v.target != nil {
+		resource, scope, err := site.OpenIn(v.target, name)
+		scope.Causes = append(scope.Causes, store.LogicalClusters.Prefix(v.cluster, ""))
+		return resource, scope, err
+	}
+	if resource := v.apis.Find(name); resource != nil {
+		return resource, scoped.Scope{View: v.waiting}, nil
+	}
+	return nil, scoped.Scope{}, v.apis.Missing(name)
+}
+
+// Lends gives the type's rules, or else those of the workspace's creator. The
+// caller stays who it is, so it gains nothing in any other workspace.
+func (v *lifecycleView) Lends(namespace string) []rbacv1.PolicyRule {
+	if _, rules := v.role(); len(rules) > 0 || v.creator == nil {
+		return rules
+	}
+	creator := &user.DefaultInfo{Name: v.creator.Username, Groups: v.creator.Groups, Extra: map[string][]string{authz.HomeKey: v.creator.Extra[authz.HomeKey]}}
+	return v.rbac.Rules(v.cluster, creator, namespace)
+}
+
+// Authorize leaves it to the LogicalCluster kind to check which entry a status update removes.
+func (v *lifecycleView) Authorize(_ context.Context, request authorizer.Attributes) error {
+	if !request.IsResourceRequest() {
+		return nil
+	}
+	if (schema.GroupResource{Group: request.GetAPIGroup(), Resource: request.GetResource()}) == store.LogicalClusters.Resource() {
+		if request.IsReadOnly() || request.GetSubresource() == "status" {
+			return nil
+		}
+		return authz.Refuse(request, "this view can only remove its own entry from the status")
+	}
+	if !authz.Permit(v.Lends(request.GetNamespace()), request) {
+		return authz.Refuse(request, "the WorkspaceType does not give its controller that right")
+	}
+	return v.rbac.WithinProvidersMaximum(v.target, request)
+}
