@@ -32,6 +32,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/directory"
 	"github.com/warren-gateway/warren/tenancy/export"
+	"github.com/warren-gateway/warren/tenancy/quota"
 	"github.com/warren-gateway/warren/tenancy/registry"
 	"github.com/warren-gateway/warren/tenancy/site"
 	"github.com/warren-gateway/warren/tenancy/store"
@@ -57,6 +58,7 @@ type API struct {
 	config    Config
 	store     *store.Store
 	directory *directory.Directory
+	quotas    *quota.Manager
 	accounts  *serviceaccount.Issuer
 	rbac      *authz.Authorizer
 	rights    *access.Rights
@@ -88,12 +90,13 @@ func (a *API) start(ctx context.Context) (err error) {
 	}
 	a.rbac = authz.New(a.store, a.directory)
 	a.rights = &access.Rights{Store: a.store, Directory: a.directory, Authorizer: a.rbac}
+	a.quotas = &quota.Manager{Store: a.store, Directory: a.directory}
 	exports := &export.Manager{Store: a.store, Directory: a.directory, Authorizer: a.rbac, ExternalURL: a.config.ExternalURL}
 	workspaces := &workspace.Manager{
 		Store: a.store, Directory: a.directory, Authorizer: a.rbac, SettleBinding: exports.SettleBinding, ExternalURL: a.config.ExternalURL,
 	}
 
-	catalog, err := registry.NewCatalog(a.store, slices.Concat(a.ordinaryKinds(), a.rights.APIs(), workspaces.APIs(), exports.APIs())...)
+	catalog, err := registry.NewCatalog(a.store, slices.Concat(a.ordinaryKinds(), a.rights.APIs(), workspaces.APIs(), exports.APIs(), a.quotas.APIs())...)
 	if err != nil {
 		return err
 	}
@@ -110,7 +113,7 @@ func (a *API) start(ctx context.Context) (err error) {
 
 	ctx, a.stop = context.WithCancel(context.WithoutCancel(ctx))
 	a.background.Go(func() {
-		controller.Run(ctx, a.store, slices.Concat(workspaces.Controllers(), exports.Controllers(), cleaner.Controllers(), a.accounts.Controllers(), a.rights.Controllers())...)
+		controller.Run(ctx, a.store, slices.Concat(workspaces.Controllers(), exports.Controllers(), cleaner.Controllers(), a.accounts.Controllers(), a.rights.Controllers(), a.quotas.Controllers())...)
 	})
 	return nil
 }
@@ -147,6 +150,7 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 	return &gate{
 		rights:    a.rights,
 		directory: a.directory,
+		quotas:    a.quotas,
 		finders: map[tenancy.Service]site.Finder{
 			tenancy.WorkspaceService:    site.Workspaces(a.directory, a.rbac),
 			tenancy.ExportService:       virtual.Exports(a.directory, a.rbac),

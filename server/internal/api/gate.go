@@ -20,6 +20,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apiset"
 	"github.com/warren-gateway/warren/tenancy/directory"
+	"github.com/warren-gateway/warren/tenancy/quota"
 	"github.com/warren-gateway/warren/tenancy/registry"
 	"github.com/warren-gateway/warren/tenancy/scoped"
 	"github.com/warren-gateway/warren/tenancy/site"
@@ -31,6 +32,7 @@ import (
 type gate struct {
 	directory *directory.Directory
 	rights    *access.Rights
+	quotas    *quota.Manager
 	finders   map[tenancy.Service]site.Finder
 	builtin   map[registry.Route]http.Handler
 	custom    *custom.Handlers
@@ -75,7 +77,10 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
 			return err
 		}
 	}
-	scope.GuardCreate = g.directory.GuardCreate
+	scope.GuardCreate = g.guardCreate
+	if info.Subresource != "" { // such as a token, which uses up no quota
+		scope.GuardCreate = g.directory.GuardCreate
+	}
 	if info.Verb == "watch" {
 		scope.Recheck = g.recheck(ctx, info, resource, scope.Collection)
 	}
@@ -102,6 +107,13 @@ func (g *gate) serveDocument(w http.ResponseWriter, r *http.Request, at site.Sit
 	}
 	g.documents.Serve(w, r, at.APIs())
 	return nil
+}
+
+func (g *gate) guardCreate(txn *store.Txn, place store.Place) error {
+	if err := g.directory.GuardCreate(txn, place); err != nil {
+		return err
+	}
+	return g.quotas.GuardCreate(txn, place)
 }
 
 func enter(ctx context.Context, at site.Site) error {
