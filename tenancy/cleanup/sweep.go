@@ -56,6 +56,10 @@ func (c content) held() bool {
 var supportingResources = []schema.GroupResource{
 	store.Namespaces.Resource(), store.CRDs.Resource(), store.Bindings.Resource(), store.Exports.Resource(), store.Schemas.Resource(),
 	{Resource: "serviceaccounts"},
+	// Controllers find their views and elect their leaders by these, and could not make them again.
+	store.ExportSlices.Resource(), store.WorkspaceTypes.Resource(), {Group: "coordination.k8s.io", Resource: "leases"},
+	// Conversion webhooks are reached through these.
+	{Resource: "services"}, {Group: "discovery.k8s.io", Resource: "endpointslices"},
 }
 
 func inspect(record *store.Record) (content, error) {

@@ -1,0 +1,168 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/warren-gateway/warren/server/etcd"
+	"github.com/warren-gateway/warren/test/testserver"
+)
+
+// leftoverEtcd stops a server and lets look see its etcd.
+func leftoverEtcd(t *testing.T, server *testserver.Server, look func(*clientv3.Client)) {
+	t.Helper()
+	server.Stop(t)
+	embedded, err := etcd.Start(t.Context(), filepath.Join(server.Options.RootDirectory, "etcd"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer embedded.Close()
+	look(embedded.Client())
+}
+
+// leftoverKeys stops a server and returns every key in its etcd.
+func leftoverKeys(t *testing.T, server *testserver.Server) sets.Set[string] {
+	t.Helper()
+	keys := sets.New[string]()
+	leftoverEtcd(t, server, func(client *clientv3.Client) {
+		reply, err := client.Get(t.Context(), "", clientv3.WithPrefix(), clientv3.WithKeysOnly())
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, kv := range reply.Kvs {
+			keys.Insert(string(kv.Key))
+		}
+	})
+	return keys
+}
+
+// leftoverSeries returns the metric series, and checks that only root is left.
+func leftoverSeries(t *testing.T, server *testserver.Server) sets.Set[string] {
+	t.Helper()
+	series := sets.New[string]()
+	server.Get(t, "/metrics") // which makes a series of its own
+	for line := range strings.Lines(string(server.Get(t, "/metrics").Expect(t, http.StatusOK).Body)) {
+		if strings.HasPrefix(line, "warren_workspaces ") && line != "warren_workspaces 1\n" {
+			t.Errorf("with only root left, %s", line)
+		}
+		if !strings.HasPrefix(line, "#") {
+			series.Insert(line[:strings.LastIndex(line, " ")])
+		}
+	}
+	return series
+}
+
+// leftoverRound creates, uses and deletes 200 workspaces, under names that no other round has.
+func leftoverRound(t *testing.T, server *testserver.Server) {
+	t.Helper()
+	const lanes, perLane = 10, 20
+	t.Run("round", func(t *testing.T) {
+		var running sync.WaitGroup
+		for range lanes {
+			running.Go(func() {
+				t.Run("lane", func(t *testing.T) {
+					provider := lifeProvider(t, server.Client)
+					var watches []*testserver.Watch
+					for range perLane - 1 {
+						watches = append(watches, leftoverUse(t, provider, provider.NewWorkspace(t, testserver.UniqueName("consumer"))))
+					}
+					deletionOf(server, provider).delete(t)
+					for _, watch := range watches {
+						watch.Rest(t)
+					}
+				})
+			})
+		}
+		running.Wait()
+	})
+	testserver.Eventually(t, "the workspaces are gone", func() error {
+		if left := server.Root().Get(t, testserver.WorkspacesPath).Items(t); len(left) > 0 {
+			return fmt.Errorf("%d are left, such as %v", len(left), left[0])
+		}
+		return nil
+	})
+}
+
+func leftoverUse(t *testing.T, provider, home *testserver.Workspace) *testserver.Watch {
+	t.Helper()
+	group := testserver.UniqueName("group") + ".example.org"
+	own := strings.NewReplacer("example.org", group)
+	lifeCRDs.with(own.Replace(lifeCRDs.rest)).create(t, home.Client, "widgets."+group)
+	lifeBindings(provider).create(t, home.Client, "databases")
+	quotaOf("secrets: 5").create(t, home.Client, "few")
+	owner := lifeDatabases.create(t, lifeView(provider, home), "owner")
+	lifeSecrets.create(t, home.Client, "dependent", lifeOwnedBy(owner))
+	widgets := lifeKind{own.Replace(lifeWidgets.apiVersion), lifeWidgets.kind, own.Replace(lifeWidgets.path), ""}
+	widgets.create(t, home.Client, "widget")
+	return home.Watch(t, widgets.path+"?watch=true")
+}
+
+// It counts the goroutines of the process, so it does not run in parallel.
+func TestDeletedWorkspacesLeaveNothing(t *testing.T) {
+	server := testserver.Start(t)
+	atFirst := leftoverKeys(t, server)
+	server.Restart(t)
+
+	leftoverRound(t, server)
+	series, goroutines := leftoverSeries(t, server), runtime.NumGoroutine()
+	leftoverRound(t, server)
+
+	if added := leftoverSeries(t, server).Difference(series); len(added) > 0 {
+		t.Errorf("the second round added the series %v", sets.List(added))
+	}
+	testserver.Eventually(t, fmt.Sprint("at most ", goroutines, " goroutines run"), func() error {
+		if now := runtime.NumGoroutine(); now > goroutines {
+			return fmt.Errorf("%d do", now)
+		}
+		return nil
+	})
+	// A few keys outside the workspaces go a moment after them.
+	testserver.Eventually(t, "the keys are those of a new server", func() error {
+		if changed := leftoverKeys(t, server).SymmetricDifference(atFirst); len(changed) > 0 {
+			server.Restart(t)
+			return fmt.Errorf("these differ: %v", sets.List(changed))
+		}
+		return nil
+	})
+}
+
+func TestEventsAreStoredToExpireAfterAnHour(t *testing.T) {
+	t.Parallel()
+	server := testserver.Start(t)
+	events := server.Root().Typed(t).CoreV1().Events("default")
+	event, err := events.Create(t.Context(), &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Name: "happened"}, InvolvedObject: corev1.ObjectReference{Kind: "Secret", Namespace: "default", Name: "some"},
+	}, metav1.CreateOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	event.Count++
+	if _, err := events.Update(t.Context(), event, metav1.UpdateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+
+	leftoverEtcd(t, server, func(client *clientv3.Client) {
+		reply, err := client.Get(t.Context(), "/warren/builtin/core/events/root/default/happened")
+		if err != nil || len(reply.Kvs) != 1 {
+			t.Fatalf("reading the event: %v, %v", reply, err)
+		}
+		lease, err := client.TimeToLive(t.Context(), clientv3.LeaseID(reply.Kvs[0].Lease))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if life := time.Duration(lease.GrantedTTL) * time.Second; life < time.Hour || life > time.Hour+time.Minute {
+			t.Errorf("the event lives for %v", life)
+		}
+	})
+}
