@@ -33,6 +33,9 @@ func (rs Resolver) NewRequestInfo(r *http.Request) (*request.RequestInfo, error)
 	if r.Method == http.MethodHead {
 		info.Verb = "get"
 	}
+	if describeProxy(info, r.Method, parts) {
+		return info, nil
+	}
 	switch {
 	case parts[0] == "api" && len(parts) > 2:
 		info.APIPrefix, info.APIVersion, parts = parts[0], parts[1], parts[2:]

@@ -53,9 +53,11 @@ type Subresource struct {
 	Kind  schema.GroupVersionKind
 	Model string
 	Verbs []string
+	// Proxied says that another server answers, so there is no object for OpenAPI to describe or a view to filter.
+	Proxied bool
 }
 
-// Limited returns the resource with only those of its verbs that are listed.
+// Limited returns the resource with only those of its verbs that are listed, and nothing proxied.
 func (r *Resource) Limited(verbs ...string) *Resource {
 	keep := func(offered []string) []string {
 		return slices.DeleteFunc(slices.Clone(offered), func(verb string) bool { return !slices.Contains(verbs, verb) })
@@ -63,7 +65,7 @@ func (r *Resource) Limited(verbs ...string) *Resource {
 	limited := *r
 	limited.Verbs, limited.Subresources = keep(r.Verbs), nil
 	for _, sub := range r.Subresources {
-		if sub.Verbs = keep(sub.Verbs); len(sub.Verbs) > 0 {
+		if sub.Verbs = keep(sub.Verbs); len(sub.Verbs) > 0 && !sub.Proxied {
 			limited.Subresources = append(limited.Subresources, sub)
 		}
 	}

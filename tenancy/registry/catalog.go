@@ -145,6 +145,11 @@ func (k *Kind[T]) describe(spelling Spelling) *apiset.Resource {
 			Name: sub.Name, Kind: spelling.GroupVersion.WithKind(kind), Model: resource.Model, Verbs: apiset.SubresourceVerbs,
 		})
 	}
+	if k.Proxied {
+		resource.Subresources = append(resource.Subresources, apiset.Subresource{
+			Name: "proxy", Kind: spelling.GroupVersion.WithKind(kind + "ProxyOptions"), Verbs: []string{"create", "delete", "get", "patch", "update"}, Proxied: true,
+		})
+	}
 	return resource
 }
 

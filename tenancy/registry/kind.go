@@ -54,6 +54,8 @@ type Kind[T store.Object] struct {
 
 	// Subresources with the name "status" make other writes keep T's Status field.
 	Subresources []Subresource[T]
+	// Proxied lists the subresource "proxy" in discovery. The gate serves it.
+	Proxied bool
 	// CountsGenerations raises metadata.generation when anything but metadata and status changes.
 	CountsGenerations bool
 	// CreateOnUpdate lets a PUT create; RequireVersion makes it need a resourceVersion.

@@ -62,6 +62,9 @@ func operations(r *apiset.Resource) []operation {
 		}
 	}
 	for _, sub := range r.Subresources {
+		if sub.Proxied {
+			continue
+		}
 		for _, name := range sub.Verbs {
 			all = append(all, newOperation(r, sub, name, r.Namespaced))
 		}

@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"sync"
 
@@ -24,6 +25,7 @@ import (
 	"github.com/warren-gateway/warren/server/internal/builtin"
 	"github.com/warren-gateway/warren/server/internal/custom"
 	"github.com/warren-gateway/warren/server/internal/egress"
+	"github.com/warren-gateway/warren/server/internal/proxy"
 	"github.com/warren-gateway/warren/server/internal/serviceaccount"
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apiset"
@@ -62,6 +64,7 @@ type API struct {
 	accounts  *serviceaccount.Issuer
 	rbac      *authz.Authorizer
 	rights    *access.Rights
+	services  *proxy.Services
 
 	draining   context.Context
 	drain      context.CancelFunc
@@ -89,6 +92,7 @@ func (a *API) start(ctx context.Context) (err error) {
 		return err
 	}
 	a.rbac = authz.New(a.store, a.directory)
+	a.services = proxy.NewServices(a.store, a.config.Egress)
 	a.rights = &access.Rights{Store: a.store, Directory: a.directory, Authorizer: a.rbac}
 	a.quotas = &quota.Manager{Store: a.store, Directory: a.directory}
 	exports := &export.Manager{Store: a.store, Directory: a.directory, Authorizer: a.rbac, ExternalURL: a.config.ExternalURL}
@@ -146,6 +150,10 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 	if err != nil {
 		return nil, err
 	}
+	external, err := url.Parse(a.config.ExternalURL)
+	if err != nil {
+		return nil, err
+	}
 	lifecycles := virtual.Lifecycles(a.store, a.directory, a.rbac)
 	return &gate{
 		rights:    a.rights,
@@ -160,6 +168,9 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 		builtin:   handlers,
 		custom:    custom.New(a.store, customModels, checks),
 		documents: openapi.NewDocuments(a.config.Version),
+		services:  a.services,
+
+		externalPath: external.EscapedPath(),
 	}, nil
 }
 
@@ -171,5 +182,6 @@ func (a *API) Close() {
 	a.drain()
 	a.stop()
 	a.background.Wait()
+	a.services.Close()
 	a.store.Close()
 }

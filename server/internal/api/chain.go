@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"time"
@@ -60,7 +61,8 @@ func (a *API) chain(handler http.Handler, gate *gate, metrics *metrics) http.Han
 // is for the gate to tell, once it knows who asks.
 func (a *API) withSite(next http.Handler, find site.Finder) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		address, err := tenancy.ParseAddress(r.URL.EscapedPath())
+		// EscapedPath alone would spell a path anew if it holds a character such as {.
+		address, err := tenancy.ParseAddress(cmp.Or(r.URL.RawPath, r.URL.EscapedPath()))
 		if err != nil {
 			status.Write(w, r, err)
 			return
@@ -80,18 +82,18 @@ func servedAtSite(r *http.Request, name schema.GroupVersionResource) (served, na
 }
 
 func isLongRunning(_ *http.Request, info *request.RequestInfo) bool {
-	return info.IsResourceRequest && info.Verb == "watch"
+	return info.IsResourceRequest && info.Verb == "watch" || tenancy.IsProxy(info)
 }
 
 // withEnding ends long-running requests when the server drains.
 func withEnding(next http.Handler, draining context.Context) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if info, _ := request.RequestInfoFrom(r.Context()); isLongRunning(r, info) {
-			ctx, cancel := context.WithCancel(r.Context())
-			defer cancel()
-			defer context.AfterFunc(draining, cancel)()
+			ctx, cancel := context.WithCancelCause(r.Context())
+			defer cancel(nil)
+			defer context.AfterFunc(draining, func() { cancel(http.ErrServerClosed) })()
 			if r.Method == http.MethodHead && info.Verb == "watch" {
-				cancel() // the headers are all there is to send
+				cancel(nil) // the headers are all there is to send
 			}
 			r = r.WithContext(ctx)
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/warren-gateway/warren/openapi"
 	"github.com/warren-gateway/warren/server/internal/access"
 	"github.com/warren-gateway/warren/server/internal/custom"
+	"github.com/warren-gateway/warren/server/internal/proxy"
 	"github.com/warren-gateway/warren/server/internal/serviceaccount"
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apiset"
@@ -37,6 +38,9 @@ type gate struct {
 	builtin   map[registry.Route]http.Handler
 	custom    *custom.Handlers
 	documents *openapi.Documents
+	services  *proxy.Services
+	// externalPath is the path of the external URL.
+	externalPath string
 }
 
 func (g *gate) find(address tenancy.Address) site.Site {
@@ -71,6 +75,9 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	if tenancy.IsProxy(info) {
+		return g.services.Serve(w, r, g.publicPrefix(r))
+	}
 	handler := g.builtin[registry.Route{GroupVersionResource: resource.GroupVersionResource, Subresource: info.Subresource}]
 	if resource.Definition != nil {
 		if handler, err = g.custom.For(resource.Definition); err != nil {
@@ -92,6 +99,11 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	handler.ServeHTTP(w, r.WithContext(ctx))
 	return nil
+}
+
+// publicPrefix is the path at which the caller sees the request's workspace, for redirects.
+func (g *gate) publicPrefix(r *http.Request) string {
+	return g.externalPath + tenancy.AddressFrom(r.Context()).Prefix
 }
 
 func (g *gate) serveDocument(w http.ResponseWriter, r *http.Request, at site.Site) error {

@@ -31,6 +31,7 @@ func Services() *registry.Kind[*corev1.Service] {
 		Categories:     []string{"all"},
 		ValidName:      apivalidation.NameIsDNSLabel,
 		CreateOnUpdate: true,
+		Proxied:        true,
 		Default:        defaultService,
 		Validate:       validateService,
 		Subresources:   []registry.Subresource[*corev1.Service]{registry.Status[*corev1.Service]()},

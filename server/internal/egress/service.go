@@ -24,6 +24,7 @@ var (
 
 // Endpoint picks a host and port behind a workspace's Service. port is the name
 // or number of one of the Service's ports, or empty for its only or unnamed one.
+// An ExternalName with no port on either side comes back as a bare host.
 // Errors are API statuses.
 func Endpoint(data *store.Store, cluster logicalcluster.Name, namespace, name, port string) (string, error) {
 	service, err := services.Get(data, cluster, namespace, name)
@@ -33,7 +34,7 @@ func Endpoint(data *store.Store, cluster logicalcluster.Name, namespace, name, p
 	if service == nil {
 		return "", apierrors.NewNotFound(services.Resource(), name)
 	}
-	ports := service.Spec.Ports
+	ports := slices.DeleteFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Protocol != corev1.ProtocolTCP })
 	i := slices.IndexFunc(ports, func(p corev1.ServicePort) bool {
 		return p.Name == port || strconv.Itoa(int(p.Port)) == port || port == "" && len(ports) == 1
 	})
@@ -41,8 +42,13 @@ func Endpoint(data *store.Store, cluster logicalcluster.Name, namespace, name, p
 	if _, err := strconv.ParseUint(port, 10, 16); external && err == nil {
 		return net.JoinHostPort(service.Spec.ExternalName, port), nil // it need not list its ports
 	}
-	if i < 0 {
-		return "", apierrors.NewServiceUnavailable(fmt.Sprintf("service %q has no port %s", name, status.Quote(port)))
+	switch {
+	case external && port == "" && len(ports) == 0:
+		return service.Spec.ExternalName, nil
+	case i < 0 && port == "" && len(ports) > 1:
+		return "", apierrors.NewServiceUnavailable(fmt.Sprintf("service %q has several ports; choose one, as in %s:%d", name, name, ports[0].Port))
+	case i < 0:
+		return "", apierrors.NewServiceUnavailable(fmt.Sprintf("service %q has no TCP port %s", name, status.Quote(port)))
 	}
 	if external {
 		return net.JoinHostPort(service.Spec.ExternalName, strconv.Itoa(int(ports[i].Port))), nil

@@ -1,0 +1,129 @@
+// Package proxy carries requests to servers that tenants name, and serves the
+// proxy subresource of Services.
+//
+// It carries bytes: the method, raw path, raw query and body arrive as they were
+// sent, and the answer comes back as it was given. Only the caller's credentials
+// and the target of a redirect are changed.
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/klog/v2"
+
+	"github.com/warren-gateway/warren/server/internal/egress"
+	"github.com/warren-gateway/warren/tenancy/status"
+)
+
+// NewTransport returns a transport for a [Route]. It speaks only HTTP/1.1,
+// because HTTP/2 has no upgrades, and takes no proxy from the environment,
+// which would dial where the guard cannot see.
+func NewTransport(dialer *egress.Dialer, tlsConfig *tls.Config) *http.Transport {
+	return &http.Transport{
+		DialContext:            dialer.DialContext,
+		TLSClientConfig:        tlsConfig,
+		TLSHandshakeTimeout:    10 * time.Second,
+		DisableCompression:     true,
+		MaxIdleConns:           256,
+		MaxIdleConnsPerHost:    16,
+		IdleConnTimeout:        90 * time.Second,
+		MaxResponseHeaderBytes: 1 << 20,
+	}
+}
+
+// Route is the way of one request to its backend.
+type Route struct {
+	Transport http.RoundTripper
+	// Backend has a scheme and host, and may have a path with no slash at its end.
+	Backend *url.URL
+	// Base is the path at which the caller sees Backend, and Rest what followed
+	// it in the request. Both are escaped.
+	Base, Rest string
+	// Header is added once the caller's credentials are gone.
+	Header http.Header
+	// Check, if set, may turn an answer into a failure.
+	Check func(*http.Response) error
+	// Explain words a failure as an API status.
+	Explain func(error) error
+}
+
+func (route Route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	defer ignoreHangUp(r.Context())
+	duplex := false
+	(&httputil.ReverseProxy{
+		Transport:     route.Transport,
+		Rewrite:       route.rewrite,
+		FlushInterval: -1,
+		ErrorLog:      klog.NewStandardLogger("INFO"),
+		ModifyResponse: func(answer *http.Response) error {
+			if route.Check != nil {
+				if err := route.Check(answer); err != nil {
+					return err
+				}
+			}
+			// Otherwise HTTP/1.1 discards the rest of an upload when the answer begins.
+			duplex = r.ProtoMajor == 1 && r.ContentLength != 0 && http.NewResponseController(w).EnableFullDuplex() == nil
+			route.keepRedirectInside(answer.Header, r.Host)
+			yieldHeaders(w.Header(), answer.Header)
+			return nil
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if draining(r.Context()) {
+				status.Write(w, r, apierrors.NewServiceUnavailable("the server is shutting down"))
+				return
+			}
+			status.Write(w, r, route.Explain(err))
+		},
+	}).ServeHTTP(w, r)
+	if duplex {
+		_ = r.Body.Close() // net/http cannot reuse the connection if this is left to it
+	}
+}
+
+func draining(ctx context.Context) bool { return errors.Is(context.Cause(ctx), http.ErrServerClosed) }
+
+// ignoreHangUp keeps a caller who leaves a stream out of the error log. In any
+// other case the abort goes on, so that a cut answer does not look whole.
+func ignoreHangUp(ctx context.Context) {
+	if errors.Is(ctx.Err(), context.Canceled) && !draining(ctx) {
+		if cause := recover(); cause != nil && cause != http.ErrAbortHandler { //nolint:errorlint // net/http panics with this very value
+			panic(cause)
+		}
+	}
+}
+
+func (route Route) rewrite(request *httputil.ProxyRequest) {
+	out := request.Out
+	out.URL, out.Host = route.target(request.In.URL), ""
+	removeCredentials(out.Header)
+	out.Header.Del("Expect") // the server answers that itself when the body is read
+	request.SetXForwarded()
+	out.Header.Set("X-Forwarded-Prefix", route.Base)
+	for name, values := range route.Header {
+		out.Header[name] = append(out.Header[name], values...)
+	}
+}
+
+// target is the backend's URL for a request, which net/http will not escape anew.
+func (route Route) target(in *url.URL) *url.URL {
+	// HTTP/2 can carry a space, which would split a request line.
+	escapeSpaces := func(text string) string { return strings.ReplaceAll(text, " ", "%20") }
+	path := escapeSpaces(cmp.Or(route.Backend.EscapedPath()+route.Rest, "/"))
+	target := &url.URL{Scheme: route.Backend.Scheme, Host: route.Backend.Host, RawQuery: escapeSpaces(in.RawQuery), ForceQuery: in.ForceQuery}
+	if strings.HasPrefix(path, "//") { // as Opaque it would be taken for a host
+		target.RawPath = path
+		target.Path, _ = url.PathUnescape(path) // the server has refused malformed escapes
+	} else {
+		target.Opaque = path
+	}
+	return target
+}
