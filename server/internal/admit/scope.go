@@ -26,15 +26,26 @@ func stamp(ctx context.Context, request admission.Attributes) {
 	}
 }
 
-// checkDryRun gives a dry run the refusals that storage gives a real write.
-func (c Chain) checkDryRun(ctx context.Context, request admission.Attributes) error {
-	object, ok := request.GetObject().(metav1.Object)
-	if !ok || !request.IsDryRun() || request.GetSubresource() != "" {
+// checkScope gives the refusals that storage would give a write. A dry run never
+// gets that far, and no rule should be asked about a write that cannot happen.
+func (c Chain) checkScope(ctx context.Context, request admission.Attributes) error {
+	if request.GetObject() == nil || request.GetSubresource() != "" {
 		return nil
 	}
-	scope, cluster := scoped.ScopeFrom(ctx), tenancy.ClusterFrom(ctx)
-	if err := scope.CheckWrite(c.Store.Bindings(cluster), request.GetObject()); err != nil || request.GetOperation() != admission.Create {
+	if err := scoped.ScopeFrom(ctx).CheckWrite(c.Store.Bindings(tenancy.ClusterFrom(ctx)), request.GetObject()); err != nil {
 		return err
 	}
-	return scope.GuardCreate(c.Store.Begin(), store.Place{Collection: scope.Collection, Cluster: cluster, Namespace: object.GetNamespace(), Name: object.GetName()})
+	return c.checkPlace(ctx, request)
+}
+
+// checkPlace is the part of checkScope that no mutation can put right.
+func (c Chain) checkPlace(ctx context.Context, request admission.Attributes) error {
+	object, ok := request.GetObject().(metav1.Object)
+	if !ok || request.GetOperation() != admission.Create || request.GetSubresource() != "" {
+		return nil
+	}
+	scope := scoped.ScopeFrom(ctx)
+	return scope.GuardCreate(c.Store.Begin(), store.Place{
+		Collection: scope.Collection, Cluster: tenancy.ClusterFrom(ctx), Namespace: object.GetNamespace(), Name: object.GetName(),
+	})
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/warren-gateway/warren/openapi"
 	"github.com/warren-gateway/warren/server/internal/access"
 	"github.com/warren-gateway/warren/server/internal/admit"
+	"github.com/warren-gateway/warren/server/internal/admit/registration"
 	"github.com/warren-gateway/warren/server/internal/authn"
 	"github.com/warren-gateway/warren/server/internal/builtin"
 	"github.com/warren-gateway/warren/server/internal/custom"
@@ -100,7 +101,7 @@ func (a *API) start(ctx context.Context) (err error) {
 		Store: a.store, Directory: a.directory, Authorizer: a.rbac, SettleBinding: exports.SettleBinding, ExternalURL: a.config.ExternalURL,
 	}
 
-	catalog, err := registry.NewCatalog(a.store, slices.Concat(a.ordinaryKinds(), a.rights.APIs(), workspaces.APIs(), exports.APIs(), a.quotas.APIs())...)
+	catalog, err := registry.NewCatalog(a.store, slices.Concat(a.ordinaryKinds(), a.rights.APIs(), registration.APIs(a.store), workspaces.APIs(), exports.APIs(), a.quotas.APIs())...)
 	if err != nil {
 		return err
 	}
@@ -145,7 +146,10 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 	if err != nil {
 		return nil, err
 	}
-	checks := registry.Checks{Admission: admit.Chain{Store: a.store}, Authorizer: authorizer.AuthorizerFunc(authorizeAtSite)}
+	rules := admit.NewRules(admit.Sources{
+		Store: a.store, Directory: a.directory, Scheme: catalog.Scheme(), Allows: a.rbac.Allows,
+	})
+	checks := registry.Checks{Admission: admit.Chain{Store: a.store, Rules: rules}, Authorizer: authorizer.AuthorizerFunc(authorizeAtSite)}
 	handlers, err := catalog.Handlers(structure, checks)
 	if err != nil {
 		return nil, err

@@ -1,0 +1,117 @@
+package admit
+
+import (
+	"fmt"
+	"strconv"
+
+	v1 "k8s.io/api/admissionregistration/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/warren-gateway/warren/server/internal/admit/registration"
+	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+// params reads a policy's params from the store, as the informer and lister that the dispatchers take.
+type params struct {
+	at         workspace
+	resource   *apiset.Resource
+	collection store.Collection
+	scope      meta.RESTScope
+	namespace  string
+}
+
+func (w workspace) params(kind *v1.ParamKind) (params, error) {
+	found := params{at: w, scope: meta.RESTScopeRoot}
+	cluster := w.Directory.Cluster(w.id)
+	if cluster != nil {
+		found.resource = registration.ParamResource(cluster.APIs, kind)
+	}
+	if found.resource == nil {
+		return found, fmt.Errorf("this workspace does not serve its paramKind, %s of %s", kind.Kind, kind.APIVersion)
+	}
+	found.collection = store.Builtin(found.resource.Stored)
+	if source, custom := cluster.Source(found.resource.Stored); custom {
+		found.collection = source.Collection()
+	}
+	if found.resource.Namespaced {
+		found.scope = meta.RESTScopeNamespace
+	}
+	return found, nil
+}
+
+func (p params) Informer() cache.SharedIndexInformer { return idleInformer{} }
+
+func (p params) Lister() cache.GenericLister { return p }
+
+func (p params) ByNamespace(namespace string) cache.GenericNamespaceLister {
+	p.namespace = namespace
+	return p
+}
+
+func (p params) Get(name string) (runtime.Object, error) {
+	record := p.at.Store.Get(p.collection.Key(p.at.id, p.namespace, name))
+	if record == nil {
+		return nil, apierrors.NewNotFound(p.resource.GroupResource(), name)
+	}
+	return p.decode(record)
+}
+
+func (p params) List(selector labels.Selector) ([]runtime.Object, error) {
+	records, _ := p.at.Store.Scan(store.Range{Prefix: p.collection.Prefix(p.at.id, p.namespace)})
+	var selected []runtime.Object
+	for _, record := range records {
+		metadata, err := record.Metadata()
+		if err != nil {
+			return nil, err
+		}
+		if !selector.Matches(labels.Set(metadata.Labels)) {
+			continue
+		}
+		object, err := p.decode(record)
+		if err != nil {
+			return nil, err
+		}
+		selected = append(selected, object)
+	}
+	return selected, nil
+}
+
+// decode returns a stored object in the version that the policy names.
+func (p params) decode(record *store.Record) (runtime.Object, error) {
+	decode := p.decodeBuiltin
+	if p.resource.Definition != nil {
+		decode = p.decodeCustom
+	}
+	object, err := decode(record.Value)
+	if err != nil {
+		return nil, err
+	}
+	return object, meta.NewAccessor().SetResourceVersion(object, strconv.FormatInt(record.Revision, 10))
+}
+
+func (p params) decodeBuiltin(value []byte) (runtime.Object, error) {
+	stored, err := p.at.Scheme.New(schema.GroupVersionKind{Group: p.resource.Group, Version: runtime.APIVersionInternal, Kind: p.resource.Kind})
+	if err != nil {
+		return nil, err
+	}
+	if _, _, err := (store.Codec{}).Decode(value, nil, stored); err != nil {
+		return nil, err
+	}
+	return p.at.Scheme.UnsafeConvertToVersion(stored, p.resource.GroupVersion())
+}
+
+func (p params) decodeCustom(value []byte) (runtime.Object, error) {
+	stored := &unstructured.Unstructured{}
+	if err := stored.UnmarshalJSON(value); err != nil {
+		return nil, err
+	}
+	stored.SetAPIVersion(p.resource.GroupVersion().String())
+	return stored, nil
+}

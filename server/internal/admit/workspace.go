@@ -1,0 +1,75 @@
+package admit
+
+import (
+	"context"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	accountnames "k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/warren-gateway/warren/server/internal/serviceaccount"
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+// workspace is all that one workspace's rules can see, in the shapes that the
+// stock dispatchers ask for. It holds no data.
+type workspace struct {
+	*Rules
+	id logicalcluster.Name
+}
+
+// Authorize answers CEL's authorizer from the workspace's RBAC.
+func (w workspace) Authorize(ctx context.Context, question authorizer.Attributes) (authorizer.Decision, string, error) {
+	caller, _ := request.UserFrom(ctx)
+	subject := question.GetUser()
+	if _, _, err := accountnames.SplitUsername(subject.GetName()); err == nil && len(subject.GetExtra()) == 0 && subject != caller {
+		// An expression named this account, and can only have meant its own workspace's.
+		question = askedFor{question, &user.DefaultInfo{
+			Name: subject.GetName(), Groups: subject.GetGroups(), Extra: map[string][]string{serviceaccount.ClusterNameKey: {w.id.String()}},
+		}}
+	}
+	if w.Allows(w.id, question) {
+		return authorizer.DecisionAllow, "", nil
+	}
+	return authorizer.DecisionNoOpinion, "", nil
+}
+
+type askedFor struct {
+	authorizer.Attributes
+	subject user.Info
+}
+
+func (a askedFor) GetUser() user.Info { return a.subject }
+
+func (w workspace) namespaces() corelisters.NamespaceLister {
+	return corelisters.NewNamespaceLister(namespaceIndex{at: w})
+}
+
+// namespaceIndex looks namespaces up in the store, which is all that admission asks of an index.
+type namespaceIndex struct {
+	cache.Indexer
+	at workspace
+}
+
+// GetByKey gives a namespace that has just gone as a bare one, because the
+// library would otherwise ask a client for it. Storage refuses the write.
+func (n namespaceIndex) GetByKey(name string) (any, bool, error) {
+	namespace, err := store.Namespaces.Get(n.at.Store, n.at.id, "", name)
+	if namespace == nil {
+		namespace = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	}
+	return namespace, true, err
+}
+
+// idleInformer stands in for an informer where the library wants one. It never runs.
+type idleInformer struct {
+	cache.SharedIndexInformer
+}
+
+func (idleInformer) HasSynced() bool { return true }
