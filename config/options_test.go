@@ -57,6 +57,8 @@ func TestABadValueIsRefusedByItsFlag(t *testing.T) {
 		"--external-url=https://warren.test?",
 		"--external-url=https://warren.test:99999",
 		"--external-url=https://wärren.test",
+		"--external-url=https://warren.test//k8s",
+		"--external-url=https://warren.test/k8s/..",
 		"--tls-cert-file=only.crt",
 		"--tls-private-key-file=only.key",
 		"--tls-min-version=1.3",

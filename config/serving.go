@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"net/url"
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -53,7 +54,7 @@ func (s *Serving) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&s.SecurePort, "secure-port", defaultSecurePort,
 		"`port` to serve HTTPS on; 0 picks a free one")
 	flags.StringVar(&s.ExternalURL, "external-url", "",
-		"https `URL` at which clients reach the server, for the URLs it publishes (default: the address it listens on)")
+		"https `URL` at which clients reach the server, with any path prefix, for the URLs it publishes (default: the address it listens on)")
 	flags.StringVar(&s.TLSCertFile, "tls-cert-file", "",
 		"PEM `file` with the certificate to serve, followed by its issuers (default: one from the server's own CA)")
 	flags.StringVar(&s.TLSPrivateKeyFile, "tls-private-key-file", "",
@@ -102,6 +103,10 @@ func cleanExternalURL(raw string) (string, error) {
 	}
 	if port, err := strconv.ParseUint(cmp.Or(u.Port(), "443"), 10, 16); err != nil || port == 0 {
 		return "", errors.New("must have a port between 1 and 65535, or none")
+	}
+	// Clients would clean such a path, and so send another.
+	if trimmed := strings.TrimRight(u.Path, "/"); trimmed != "" && trimmed != path.Clean(trimmed) {
+		return "", errors.New(`must have no empty, "." or ".." segment in its path`)
 	}
 	return strings.TrimRight(u.String(), "/"), nil
 }

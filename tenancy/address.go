@@ -48,6 +48,9 @@ const offeredServices = "/services/apiexport/<workspace>/<export>/clusters/<work
 // apiRoots are the first segments that a view serves.
 var apiRoots = []string{"", "api", "apis", "openapi", "version", "swagger-2.0.0.pb-v1"}
 
+// IsAPIRoot reports whether what follows a tenant prefix can start with a segment.
+func IsAPIRoot(segment string) bool { return segment != "" && slices.Contains(apiRoots, segment) }
+
 // ParseAddress reads the tenant prefix at the start of an escaped URL path.
 // A path without one is addressed to the server. Errors are API statuses.
 func ParseAddress(escapedPath string) (Address, error) {

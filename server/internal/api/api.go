@@ -114,7 +114,11 @@ func (a *API) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	a.Handler = a.router(gate)
+	external, err := url.Parse(a.config.ExternalURL)
+	if err != nil {
+		return err
+	}
+	a.Handler = withExternalPath(a.router(gate), external.EscapedPath())
 
 	ctx, a.stop = context.WithCancel(context.WithoutCancel(ctx))
 	a.background.Go(func() {
@@ -154,10 +158,6 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 	if err != nil {
 		return nil, err
 	}
-	external, err := url.Parse(a.config.ExternalURL)
-	if err != nil {
-		return nil, err
-	}
 	lifecycles := virtual.Lifecycles(a.store, a.directory, a.rbac)
 	return &gate{
 		rights:    a.rights,
@@ -173,8 +173,6 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 		custom:    custom.New(a.store, customModels, checks),
 		documents: openapi.NewDocuments(a.config.Version),
 		services:  a.services,
-
-		externalPath: external.EscapedPath(),
 	}, nil
 }
 

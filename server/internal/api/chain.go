@@ -20,9 +20,9 @@ import (
 
 const requestTimeout = time.Minute
 
-// router is the outermost handler. It leaves paths as they were sent: kubectl
+// router leaves paths as they were sent: kubectl
 // writes * as %2A, and cleaning a path would redirect out of a workspace.
-func (a *API) router(gate *gate) http.Handler {
+func (a *API) router(gate *gate) *mux.Router {
 	metrics := newMetrics(a.directory)
 	tenants := a.chain(gate, gate, metrics)
 	router := mux.NewRouter().SkipClean(true).UseEncodedPath()

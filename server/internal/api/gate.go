@@ -39,8 +39,6 @@ type gate struct {
 	custom    *custom.Handlers
 	documents *openapi.Documents
 	services  *proxy.Services
-	// externalPath is the path of the external URL.
-	externalPath string
 }
 
 func (g *gate) find(address tenancy.Address) site.Site {
@@ -76,7 +74,7 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if tenancy.IsProxy(info) {
-		return g.services.Serve(w, r, g.publicPrefix(r))
+		return g.services.Serve(w, r, publicPrefix(r))
 	}
 	handler := g.builtin[registry.Route{GroupVersionResource: resource.GroupVersionResource, Subresource: info.Subresource}]
 	if resource.Definition != nil {
@@ -99,11 +97,6 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	handler.ServeHTTP(w, r.WithContext(ctx))
 	return nil
-}
-
-// publicPrefix is the path at which the caller sees the request's workspace, for redirects.
-func (g *gate) publicPrefix(r *http.Request) string {
-	return g.externalPath + tenancy.AddressFrom(r.Context()).Prefix
 }
 
 func (g *gate) serveDocument(w http.ResponseWriter, r *http.Request, at site.Site) error {

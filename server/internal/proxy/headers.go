@@ -74,20 +74,17 @@ func (route Route) keepRedirectInside(header http.Header, publicHost string) {
 	}
 	location = requested.ResolveReference(location)
 	// A backend that heeds X-Forwarded-Prefix has put Base in front already.
-	path, based := below(location.EscapedPath(), route.Base)
-	if !based {
-		path, _ = below(path, root)
-	}
+	path := below(below(location.EscapedPath(), route.Base), root)
 	tail := url.URL{RawQuery: location.RawQuery, ForceQuery: location.ForceQuery, Fragment: location.Fragment, RawFragment: location.RawFragment}
 	header.Set("Location", route.Base+cmp.Or(path, "/")+tail.String())
 }
 
 // below returns what follows the segments of base in path, or else path.
-func below(path, base string) (rest string, ok bool) {
-	if rest, ok = strings.CutPrefix(path, base); ok && (rest == "" || rest[0] == '/') {
-		return rest, true
+func below(path, base string) string {
+	if rest, ok := strings.CutPrefix(path, base); ok && (rest == "" || rest[0] == '/') {
+		return rest
 	}
-	return path, false
+	return path
 }
 
 func sameServer(location, backend *url.URL) bool {
