@@ -65,6 +65,9 @@ func (s *Storage) locate(ctx context.Context, key string, recursive bool) (targe
 	if t.cluster == "" || t.Collection == "" {
 		return target{}, apierrors.NewInternalError(errors.New("a request reached storage without a workspace"))
 	}
+	if !recursive && strings.HasSuffix(key, "/") {
+		key += "\x00" // it names one object, which cannot exist, and must not pass for a prefix
+	}
 	within := key[len(s.Prefix)+1:]
 	if t.key = t.Collection.Prefix(t.cluster, ""); t.cluster != tenancy.Wildcard {
 		t.key += within
