@@ -85,7 +85,10 @@ type APIBindingSpec struct {
 	// Reference names the export. It never changes.
 	Reference ExportReference `json:"reference"`
 	// PermissionClaims answer the claims that the export makes.
-	// +listType=atomic
+	// +listType=map
+	// +listMapKey=group
+	// +listMapKey=resource
+	// +listMapKey=identityHash
 	PermissionClaims []apisv1alpha1.AcceptablePermissionClaim `json:"permissionClaims,omitempty"`
 }
 

@@ -2,7 +2,6 @@ package kinds
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 	"strings"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/tenancy/kcpapi"
 	"github.com/warren-gateway/warren/tenancy/registry"
@@ -23,6 +23,7 @@ func APIBinding() *registry.Kind[*apisv1alpha2.APIBinding] {
 	older := registry.Spell(apisv1alpha1.SchemeGroupVersion, &apisv1alpha1.APIBindingList{}, bindingFromV1alpha1, bindingToV1alpha1)
 	older.Categories = kind.Categories
 	kind.Spellings = []registry.Spelling{older, registry.Spell(kcpDev, &kcpapi.APIBindingList{}, bindingFromKcpDev, bindingToKcpDev)}
+	kind.Default = forgetOutdatedClaims
 	kind.Validate = validateBinding
 	kind.Columns = []registry.Column[*apisv1alpha2.APIBinding]{
 		{Name: "Export", Text: func(b *apisv1alpha2.APIBinding) string {
@@ -41,45 +42,16 @@ func APIBinding() *registry.Kind[*apisv1alpha2.APIBinding] {
 	return kind
 }
 
-func bindingFromV1alpha1(in *apisv1alpha1.APIBinding) (*apisv1alpha2.APIBinding, error) {
-	out := &apisv1alpha2.APIBinding{}
-	err := apisv1alpha2.Convert_v1alpha1_APIBinding_To_v1alpha2_APIBinding(in, out, nil)
-	// The server writes the status, so there is nothing of a client's to keep.
-	delete(out.Annotations, apisv1alpha2.StatusPermissionClaimsV1Alpha1Annotation)
-	delete(out.Annotations, apisv1alpha2.StatusAppliedClaimsV1Alpha1Annotation)
-	return out, err
-}
-
-func bindingToV1alpha1(in *apisv1alpha2.APIBinding) (*apisv1alpha1.APIBinding, error) {
-	out := &apisv1alpha1.APIBinding{}
-	return out, apisv1alpha2.Convert_v1alpha2_APIBinding_To_v1alpha1_APIBinding(in, out, nil)
-}
-
-func bindingFromKcpDev(in *kcpapi.APIBinding) (*apisv1alpha2.APIBinding, error) {
-	between := &apisv1alpha1.APIBinding{ObjectMeta: in.ObjectMeta, Status: in.Status}
-	between.Spec.PermissionClaims = in.Spec.PermissionClaims
-	if reference := in.Spec.Reference.Workspace; reference != nil {
-		between.Spec.Reference.Export = &apisv1alpha1.ExportBindingReference{Path: reference.Path, Name: reference.ExportName}
-	}
-	return bindingFromV1alpha1(between)
-}
-
-func bindingToKcpDev(in *apisv1alpha2.APIBinding) (*kcpapi.APIBinding, error) {
-	between, err := bindingToV1alpha1(in)
-	out := &kcpapi.APIBinding{ObjectMeta: between.ObjectMeta, Status: between.Status}
-	out.Spec.PermissionClaims = between.Spec.PermissionClaims
-	if reference := between.Spec.Reference.Export; reference != nil {
-		out.Spec.Reference.Workspace = &kcpapi.WorkspaceExportReference{Path: reference.Path, ExportName: reference.Name}
-	}
-	return out, err
-}
-
-func validateBinding(_ context.Context, binding, old *apisv1alpha2.APIBinding) field.ErrorList {
+func validateBinding(ctx context.Context, binding, old *apisv1alpha2.APIBinding) field.ErrorList {
 	at, export := field.NewPath("spec", "reference"), binding.Spec.Reference.Export
-	if export == nil {
-		return field.ErrorList{field.Required(at.Child("export"), "")}
+	exportAt, nameField := at.Child("export"), "name"
+	if info, ok := request.RequestInfoFrom(ctx); ok && info.APIGroup == kcpDev.Group {
+		exportAt, nameField = at.Child("workspace"), "exportName"
 	}
-	errs := append(validateReference(at.Child("export"), export.Path, "name", export.Name), validateConvertible(binding)...)
+	if export == nil {
+		return field.ErrorList{field.Required(exportAt, "")}
+	}
+	errs := slices.Concat(validateReference(exportAt, export.Path, nameField, export.Name), validateKept(binding), validateConsent(binding))
 	var oldAnswers []apisv1alpha2.AcceptablePermissionClaim
 	if old != nil {
 		errs = append(errs, apivalidation.ValidateImmutableField(binding.Spec.Reference, old.Spec.Reference, at)...)
@@ -97,22 +69,4 @@ func validateBinding(_ context.Context, binding, old *apisv1alpha2.APIBinding) f
 		}
 	}
 	return errs
-}
-
-// validateConvertible checks what the SDK's conversion kept of v1alpha1 claims.
-// It turns a resourceSelector into matchAll, which would widen the consumer's consent.
-func validateConvertible(binding *apisv1alpha2.APIBinding) field.ErrorList {
-	kept, ok := binding.Annotations[apisv1alpha2.PermissionClaimsV1Alpha1Annotation]
-	if !ok {
-		return nil
-	}
-	var answers []apisv1alpha1.AcceptablePermissionClaim
-	if err := json.Unmarshal([]byte(kept), &answers); err != nil {
-		return field.ErrorList{field.Invalid(field.NewPath("metadata", "annotations").Key(apisv1alpha2.PermissionClaimsV1Alpha1Annotation), kept, err.Error())}
-	}
-	widened := slices.ContainsFunc(answers, func(answer apisv1alpha1.AcceptablePermissionClaim) bool {
-		return answer.State == apisv1alpha1.ClaimAccepted && hasResourceSelector(answer.PermissionClaim)
-	})
-	return check(!widened, field.Forbidden(field.NewPath("spec", "permissionClaims"),
-		"a claim with a resourceSelector cannot be accepted; use apis.kcp.io/v1alpha2, whose selector has matchLabels and matchExpressions"))
 }

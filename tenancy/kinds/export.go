@@ -24,44 +24,19 @@ func APIExport() *registry.Kind[*apisv1alpha2.APIExport] {
 	oldest := older
 	older.Categories, oldest.GroupVersion = kind.Categories, kcpDev
 	kind.Spellings = []registry.Spelling{older, oldest}
-	kind.Default = func(export *apisv1alpha2.APIExport) {
-		for i, resource := range export.Spec.Resources {
-			if resource.Storage == (apisv1alpha2.ResourceSchemaStorage{}) {
-				export.Spec.Resources[i].Storage.CRD = &apisv1alpha2.ResourceSchemaStorageCRD{}
-			}
-		}
-	}
+	kind.Default = defaultExport
 	kind.Validate = func(_ context.Context, export, _ *apisv1alpha2.APIExport) field.ErrorList {
-		errs := validateExportSpec(field.NewPath("spec"), export.Spec)
-		// An annotation that the conversion chokes on would make the export unreadable in v1alpha1.
-		if _, err := exportToV1alpha1(export); err != nil {
-			errs = append(errs, field.Invalid(field.NewPath("metadata", "annotations"), field.OmitValueType{}, err.Error()))
-		}
-		return errs
+		return append(validateExportSpec(field.NewPath("spec"), export.Spec), validateKept(export)...)
 	}
 	return kind
 }
 
-func hasResourceSelector(claim apisv1alpha1.PermissionClaim) bool {
-	return len(claim.ResourceSelector) > 0
-}
-
-func exportFromV1alpha1(in *apisv1alpha1.APIExport) (*apisv1alpha2.APIExport, error) {
-	out := &apisv1alpha2.APIExport{}
-	err := apisv1alpha2.Convert_v1alpha1_APIExport_To_v1alpha2_APIExport(in, out, nil)
-	if !slices.ContainsFunc(in.Spec.PermissionClaims, hasResourceSelector) {
-		delete(out.Annotations, apisv1alpha2.PermissionClaimsV1Alpha1Annotation) // there is nothing for it to keep
+func defaultExport(export *apisv1alpha2.APIExport) {
+	for i, resource := range export.Spec.Resources {
+		if resource.Storage == (apisv1alpha2.ResourceSchemaStorage{}) {
+			export.Spec.Resources[i].Storage.CRD = &apisv1alpha2.ResourceSchemaStorageCRD{}
+		}
 	}
-	return out, err
-}
-
-func exportToV1alpha1(in *apisv1alpha2.APIExport) (*apisv1alpha1.APIExport, error) {
-	out := &apisv1alpha1.APIExport{}
-	err := apisv1alpha2.Convert_v1alpha2_APIExport_To_v1alpha1_APIExport(in, out, nil)
-	for i, claim := range out.Spec.PermissionClaims {
-		out.Spec.PermissionClaims[i].All = !hasResourceSelector(claim)
-	}
-	return out, err
 }
 
 func validateExportSpec(at *field.Path, spec apisv1alpha2.APIExportSpec) field.ErrorList {
@@ -71,7 +46,7 @@ func validateExportSpec(at *field.Path, spec apisv1alpha2.APIExportSpec) field.E
 		_, afterPrefix, _ := strings.Cut(resource.Schema, ".")
 		repeated := slices.ContainsFunc(spec.Resources[:i], func(r apisv1alpha2.ResourceSchema) bool { return r.Name == resource.Name && r.Group == resource.Group })
 		errs = slices.Concat(errs,
-			check(afterPrefix == name && len(validation.IsDNS1123Subdomain(resource.Schema)) == 0, field.Invalid(at.Child("schema"), resource.Schema, "must be <prefix>."+name)),
+			check(afterPrefix == name && len(validation.IsDNS1123Subdomain(resource.Schema)) == 0, field.Invalid(at.Child("schema"), resource.Schema, "must be <prefix>.<plural>.<group>, naming this resource")),
 			check(!slices.Contains(reservedGroups, resource.Group), field.Invalid(at.Child("group"), resource.Group, "warren itself serves this group")),
 			check(!repeated, field.Duplicate(at, name)),
 			check(resource.Storage.Virtual == nil, field.Forbidden(at.Child("storage", "virtual"), "operation not supported: the only storage is crd")))

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -19,6 +20,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+	"sigs.k8s.io/structured-merge-diff/v6/typed"
 
 	"github.com/warren-gateway/warren/tenancy/apiset"
 )
@@ -84,14 +86,16 @@ func (c *Catalog) Handlers(models managedfields.TypeConverter, checks Checks) (m
 			HubGroupVersion:          schema.GroupVersion{Group: e.kind.Group, Version: runtime.APIVersionInternal},
 			MaxRequestBodyBytes:      MaxBodyBytes,
 		}
+		structure := models
 		if !e.protobuf {
+			structure = viaUnstructured{models}
 			// Metadata and tables can still be had as protobuf.
 			scope.StandardSerializers = slices.DeleteFunc(slices.Clone(codecs.SupportedMediaTypes()), func(info runtime.SerializerInfo) bool {
 				return info.MediaType == runtime.ContentTypeProtobuf
 			})
 		}
 		var err error
-		scope.FieldManager, err = managedfields.NewDefaultFieldManager(models, scope.UnsafeConvertor, c.scheme, c.scheme,
+		scope.FieldManager, err = managedfields.NewDefaultFieldManager(structure, scope.UnsafeConvertor, c.scheme, c.scheme,
 			e.kind, scope.HubGroupVersion, e.subresource, c.ignoredFields(e))
 		if err != nil {
 			return nil, fmt.Errorf("preparing server-side apply for %s: %w", e.kind, err)
@@ -102,6 +106,19 @@ func (c *Catalog) Handlers(models managedfields.TypeConverter, checks Checks) (m
 		}), e.protobuf)
 	}
 	return routes, nil
+}
+
+// viaUnstructured keeps server-side apply from reading kcp's Go types by reflection.
+// Its reader mixes up the fields of a struct that is inlined three deep, and
+// would give each claim of an APIBinding its resource as its group.
+type viaUnstructured struct{ managedfields.TypeConverter }
+
+func (c viaUnstructured) ObjectToTyped(object runtime.Object, options ...typed.ValidationOptions) (*typed.TypedValue, error) {
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	if err != nil {
+		return nil, err
+	}
+	return c.TypeConverter.ObjectToTyped(&unstructured.Unstructured{Object: content}, options...)
 }
 
 // ignoredFields are those that a write to the endpoint cannot change, and so must not come to own.

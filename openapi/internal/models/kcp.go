@@ -17,10 +17,19 @@ func correctKCP(all map[string]common.OpenAPIDefinition) {
 	workspace.Schema.Required = nil
 	all[name] = workspace
 
+	// Where one spelling has a whole list and another has keyed items, apply
+	// cannot remove an item, and a claim would stay accepted once it was withdrawn.
+	const claims = "permissionClaims"
+	older := all[apisv1alpha1.APIBindingSpec{}.OpenAPIModelName()].Schema.Properties
+	keyed := older[claims]
+	keyed.Extensions = all[apisv1alpha2.APIBindingSpec{}.OpenAPIModelName()].Schema.Properties[claims].Extensions
+	older[claims] = keyed
+
 	// Lists of claims are keyed by fields that are left out when empty. Without
 	// a default, apply would take `group: ""` and no group for different claims.
 	for _, claim := range []util.OpenAPIModelNamer{
-		apisv1alpha1.PermissionClaim{}, apisv1alpha2.PermissionClaim{}, apisv1alpha2.ScopedPermissionClaim{}, apisv1alpha2.AcceptablePermissionClaim{},
+		apisv1alpha1.PermissionClaim{}, apisv1alpha1.AcceptablePermissionClaim{},
+		apisv1alpha2.PermissionClaim{}, apisv1alpha2.ScopedPermissionClaim{}, apisv1alpha2.AcceptablePermissionClaim{},
 	} {
 		properties := all[claim.OpenAPIModelName()].Schema.Properties
 		for _, key := range []string{"group", "identityHash"} {
