@@ -91,6 +91,7 @@ func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.W
 			workspace.Spec.Type = old.Spec.Type
 		}
 		keepAnnotations(workspace, old, ownerAnnotation, tenancy.PathAnnotation, tenancy.RequiredGroupsAnnotation)
+		metav1.SetMetaDataLabel(&workspace.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, string(old.Status.Phase))
 		return
 	}
 	parent := m.Directory.Cluster(tenancy.ClusterFrom(ctx))
@@ -110,6 +111,7 @@ func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.W
 	for _, t := range types {
 		workspace.Labels = labels.Merge(t.Spec.AdditionalWorkspaceLabels, workspace.Labels)
 	}
+	delete(workspace.Labels, tenancyv1alpha1.WorkspacePhaseLabel) // it has no phase until it is stored
 }
 
 func keepAnnotations(object, old metav1.Object, keys ...string) {
