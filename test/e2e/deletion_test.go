@@ -80,8 +80,8 @@ func TestDeletionWaitsForTheContainersOwnFinalizers(t *testing.T) {
 	server := shared.Server(t)
 	home := server.NewTenant(t).Client
 	for kind, emptied := range map[lifeKind]string{
-		lifeNamespaces: "NoneRemain", lifeWorkspaces: "WorkspaceContentDeleted", lifeCRDs: "InstanceDeletionCompleted",
-		lifeBindings(lifeProvider(t, server.Client)): "BindingResourceDeleteSuccess",
+		lifeNamespaces: "NoneRemain", lifeWorkspaces: "True type:WorkspaceContentDeleted", lifeCRDs: "InstanceDeletionCompleted",
+		lifeBindings(lifeProvider(t, server.Client)): "True type:BindingResourceDeleteSuccess",
 	} {
 		name := "held"
 		if kind == lifeCRDs {
@@ -158,6 +158,35 @@ func TestDeletionLeavesAProviderWhatItNeedsUntilTheEnd(t *testing.T) {
 	}
 	held.release(t)
 	deletionOf(server, provider).awaitGone(t)
+}
+
+func TestDeletionLeavesOwnersAndProvidersTheirAccess(t *testing.T) {
+	t.Parallel()
+	server := shared.Server(t)
+	grant := func(workspace *testserver.Workspace, user string) {
+		lifeKind{"rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
+			"roleRef: {kind: ClusterRole, name: cluster-admin}\nsubjects: [{kind: User, name: " + user + "}]"}.create(t, workspace.Client, user)
+	}
+	provider, parent := lifeProvider(t, server.Client), server.NewTenant(t)
+	grant(provider, "bob")
+	grant(parent, "alice")
+	home := (&testserver.Workspace{Client: parent.As("alice"), Path: parent.Path}).NewWorkspace(t, "home")
+	lifeBindings(provider).create(t, server.At(home.URL()), "databases")
+	ofProvider := lifeDatabases.create(t, home.Client, "held", lifeHeld).via(lifeView(provider, home).As("bob"))
+	ofOwner := lifeSecrets.create(t, home.Client, "held", lifeHeld)
+	// These are reached last, when all that is left is what gives access.
+	lastOfOwner, self := lifeNamespaces.create(t, home.Client, "held", lifeHeld), lifeObject{at: home.Client, path: lifeSelf}
+	self.patch(t, lifeHeld)
+
+	deletionOf(server, parent).delete(t)
+	for _, held := range []lifeObject{ofProvider, ofOwner, lastOfOwner} {
+		held.awaitMarked(t)
+		held.release(t)
+		held.awaitGone(t)
+	}
+	deletionAwaitStatus(t, deletionOf(server, home).via(parent.As("alice")), "logicalclusters")
+	self.release(t)
+	deletionOf(server, parent).awaitGone(t)
 }
 
 func TestDeletionNeedsNoProvider(t *testing.T) {

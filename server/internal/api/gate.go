@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -88,6 +89,7 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	if info.Verb == "watch" {
 		scope.Recheck = g.recheck(ctx, info, resource, scope.Collection)
+		scope.Causes = append(scope.Causes, store.LogicalClusters.Key(at.Cluster(), "", corev1alpha1.LogicalClusterName))
 	}
 	ctx = scoped.WithScope(ctx, scope)
 	if info.Resource != resource.Resource { // the URL added an identity to it
