@@ -12,7 +12,7 @@ import (
 
 // shared serves every test that needs no options, restart or root workspace of
 // its own. Such a test begins with shared.Server(t).NewTenant(t).
-var shared = testserver.NewShared(testserver.WithUser("alice"), testserver.WithUser("bob"))
+var shared = testserver.NewShared(testserver.WithUser("alice"), testserver.WithUser("bob"), proxyToLoopback)
 
 func TestMain(m *testing.M) {
 	code := m.Run()

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
+	"github.com/warren-gateway/warren/server/internal/callout"
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/directory"
 	"github.com/warren-gateway/warren/tenancy/store"
@@ -36,6 +37,7 @@ var exemptGroups = []string{admissionregistrationv1.GroupName, authenticationv1.
 type Sources struct {
 	Store     *store.Store
 	Directory *directory.Directory
+	Network   callout.Network
 	// Scheme knows the built-in kinds.
 	Scheme *runtime.Scheme
 	// Allows answers CEL's authorizer.
@@ -57,9 +59,11 @@ type check func(context.Context, admission.Attributes, admission.ObjectInterface
 
 // NewRules returns the Rules of one server.
 func NewRules(sources Sources) *Rules {
+	mutators, validators := mutatingWebhooks(), validatingWebhooks()
 	return &Rules{
 		Sources:    sources,
-		validating: []stage{validatingPolicies().stage},
+		mutating:   []stage{mutators.own, mutators.providers},
+		validating: []stage{validatingPolicies().stage, validators.own, validators.providers},
 	}
 }
 

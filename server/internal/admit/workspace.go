@@ -6,14 +6,14 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	accountnames "k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/warren-gateway/warren/server/internal/serviceaccount"
+	"github.com/warren-gateway/warren/tenancy/authz"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
@@ -28,10 +28,10 @@ type workspace struct {
 func (w workspace) Authorize(ctx context.Context, question authorizer.Attributes) (authorizer.Decision, string, error) {
 	caller, _ := request.UserFrom(ctx)
 	subject := question.GetUser()
-	if _, _, err := accountnames.SplitUsername(subject.GetName()); err == nil && len(subject.GetExtra()) == 0 && subject != caller {
+	if authz.IsAccountName(subject.GetName()) && authz.Home(subject) == "" && subject != caller {
 		// An expression named this account, and can only have meant its own workspace's.
 		question = askedFor{question, &user.DefaultInfo{
-			Name: subject.GetName(), Groups: subject.GetGroups(), Extra: map[string][]string{serviceaccount.ClusterNameKey: {w.id.String()}},
+			Name: subject.GetName(), Groups: subject.GetGroups(), Extra: map[string][]string{authz.HomeKey: {w.id.String()}},
 		}}
 	}
 	if w.Allows(w.id, question) {
@@ -46,6 +46,17 @@ type askedFor struct {
 }
 
 func (a askedFor) GetUser() user.Info { return a.subject }
+
+// provider returns the other workspace whose export gives this one a resource.
+// A provider that has withdrawn the export has no more say.
+func (w workspace) provider(resource schema.GroupResource) (workspace, bool) {
+	source, _ := w.Directory.Cluster(w.id).Source(resource)
+	if source.Binding == nil || source.Binding.Export.Cluster == w.id {
+		return workspace{}, false
+	}
+	export := w.Directory.Export(source.Binding.Export)
+	return workspace{w.Rules, source.Binding.Export.Cluster}, export != nil && export.Identity == source.Identity
+}
 
 func (w workspace) namespaces() corelisters.NamespaceLister {
 	return corelisters.NewNamespaceLister(namespaceIndex{at: w})
@@ -70,6 +81,15 @@ func (n namespaceIndex) GetByKey(name string) (any, bool, error) {
 // idleInformer stands in for an informer where the library wants one. It never runs.
 type idleInformer struct {
 	cache.SharedIndexInformer
+	index cache.Indexer
 }
 
+func (i idleInformer) GetIndexer() cache.Indexer { return i.index }
+
 func (idleInformer) HasSynced() bool { return true }
+
+func (idleInformer) SetTransform(cache.TransformFunc) error { return nil }
+
+func (i idleInformer) AddEventHandler(cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
+	return i, nil
+}

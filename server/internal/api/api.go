@@ -24,6 +24,7 @@ import (
 	"github.com/warren-gateway/warren/server/internal/admit/registration"
 	"github.com/warren-gateway/warren/server/internal/authn"
 	"github.com/warren-gateway/warren/server/internal/builtin"
+	"github.com/warren-gateway/warren/server/internal/callout"
 	"github.com/warren-gateway/warren/server/internal/custom"
 	"github.com/warren-gateway/warren/server/internal/egress"
 	"github.com/warren-gateway/warren/server/internal/proxy"
@@ -150,8 +151,9 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 	if err != nil {
 		return nil, err
 	}
+	network := callout.Network{Store: a.store, Egress: a.config.Egress}
 	rules := admit.NewRules(admit.Sources{
-		Store: a.store, Directory: a.directory, Scheme: catalog.Scheme(), Allows: a.rbac.Allows,
+		Store: a.store, Directory: a.directory, Network: network, Scheme: catalog.Scheme(), Allows: a.rbac.Allows,
 	})
 	checks := registry.Checks{Admission: admit.Chain{Store: a.store, Rules: rules}, Authorizer: authorizer.AuthorizerFunc(authorizeAtSite)}
 	handlers, err := catalog.Handlers(structure, checks)

@@ -20,14 +20,18 @@ func defaultMatch(match *v1.MatchResources) {
 	if match == nil {
 		return
 	}
-	setDefault(&match.MatchPolicy, v1.Equivalent)
-	setDefault(&match.NamespaceSelector, metav1.LabelSelector{})
-	setDefault(&match.ObjectSelector, metav1.LabelSelector{})
+	defaultSelection(&match.MatchPolicy, &match.NamespaceSelector, &match.ObjectSelector)
 	for _, rules := range [][]v1.NamedRuleWithOperations{match.ResourceRules, match.ExcludeResourceRules} {
 		for i := range rules {
 			setDefault(&rules[i].Scope, v1.AllScopes)
 		}
 	}
+}
+
+func defaultSelection(policy **v1.MatchPolicyType, namespaces, objects **metav1.LabelSelector) {
+	setDefault(policy, v1.Equivalent)
+	setDefault(namespaces, metav1.LabelSelector{})
+	setDefault(objects, metav1.LabelSelector{})
 }
 
 // validateConstraints checks what a policy matches, which unlike a binding it must say.

@@ -20,12 +20,15 @@ import (
 var (
 	ValidatingPolicies = store.TableOf[*v1.ValidatingAdmissionPolicy](v1.GroupName, "validatingadmissionpolicies")
 	ValidatingBindings = store.TableOf[*v1.ValidatingAdmissionPolicyBinding](v1.GroupName, "validatingadmissionpolicybindings")
+	ValidatingWebhooks = store.TableOf[*v1.ValidatingWebhookConfiguration](v1.GroupName, "validatingwebhookconfigurations")
+	MutatingWebhooks   = store.TableOf[*v1.MutatingWebhookConfiguration](v1.GroupName, "mutatingwebhookconfigurations")
 )
 
 // APIs describes the kinds.
 func APIs(data *store.Store) []registry.API {
 	return []registry.API{
 		validatingPolicies(), validatingBindings(data),
+		validatingWebhooks(), mutatingWebhooks(),
 	}
 }
 
