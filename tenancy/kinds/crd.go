@@ -29,6 +29,7 @@ func CustomResourceDefinition() *registry.Kind[*crd] {
 		Categories:        []string{"api-extensions"},
 		Subresources:      []registry.Subresource[*crd]{status},
 		CountsGenerations: true,
+		BareFinalizers:    true,
 		RequireVersion:    true,
 		Default:           apiextensionsv1.SetObjectDefaults_CustomResourceDefinition,
 		Prepare:           func(_ context.Context, object, _ *crd) { recordStorageVersion(object) },

@@ -38,6 +38,7 @@ func validateGroup(group string) field.ErrorList {
 func kcpKind[T store.Object](version schema.GroupVersion, resource string, list runtime.Object) *registry.Kind[T] {
 	return &registry.Kind[T]{
 		Resource: version.WithResource(resource), List: list, Categories: []string{"kcp"}, CountsGenerations: true, RequireVersion: true,
+		BareFinalizers: true,
 	}
 }
 

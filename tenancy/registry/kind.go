@@ -34,6 +34,8 @@ type Kind[T store.Object] struct {
 
 	// ValidName is the DNS subdomain rule unless set.
 	ValidName apivalidation.ValidateNameFunc
+	// BareFinalizers allows finalizers without a domain, as a custom resource does.
+	BareFinalizers bool
 	// Default fills in what a client left out, as the object is decoded.
 	Default func(object T)
 	// Prepare overwrites the fields that the server owns.

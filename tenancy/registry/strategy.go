@@ -4,9 +4,12 @@ import (
 	"context"
 	"reflect"
 	"slices"
+	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/registry/rest"
@@ -112,10 +115,25 @@ func (s strategy[T]) validate(ctx context.Context, object, old T) field.ErrorLis
 	if s.sub != nil {
 		validate = s.sub.Validate
 	}
+	errs := s.validateFinalizers(object)
 	if validate == nil {
+		return errs
+	}
+	return append(errs, validate(ctx, object, old)...)
+}
+
+func (s strategy[T]) validateFinalizers(object T) field.ErrorList {
+	if s.kind.BareFinalizers {
 		return nil
 	}
-	return validate(ctx, object, old)
+	var errs field.ErrorList
+	standard := []string{string(corev1.FinalizerKubernetes), metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
+	for i, name := range object.GetFinalizers() {
+		if !strings.Contains(name, "/") && !slices.Contains(standard, name) {
+			errs = append(errs, field.Invalid(field.NewPath("metadata", "finalizers").Index(i), name, "needs a domain, as in example.com/cleanup"))
+		}
+	}
+	return errs
 }
 
 func (s strategy[T]) WarningsOnCreate(ctx context.Context, object runtime.Object) []string {

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metatable "k8s.io/apimachinery/pkg/api/meta/table"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,6 +38,7 @@ func Events() *registry.Kind[*corev1.Event] {
 		ShortNames:     []string{"ev"},
 		Spellings:      []registry.Spelling{newer},
 		CreateOnUpdate: true,
+		BareFinalizers: true,
 		TTL:            time.Hour,
 		ValidName:      pathSegmentName, // an event is named after its object, which may be a role
 		Validate:       validateEvent,
@@ -107,13 +109,18 @@ func shortText(name, text string) field.ErrorList {
 // validateNewerEvent has the rules that only events.k8s.io applies.
 func validateNewerEvent(e, old *corev1.Event) field.ErrorList {
 	var errs field.ErrorList
-	if series := e.Series; series != nil && (series.Count < 2 || series.LastObservedTime.IsZero()) {
-		errs = append(errs, field.Invalid(field.NewPath("series"), series, "needs a lastObservedTime and a count of at least 2"))
+	if e.Series != nil && (old == nil || !equality.Semantic.DeepEqual(e.Series, old.Series)) {
+		if e.Series.Count < 2 {
+			errs = append(errs, field.Invalid(field.NewPath("series", "count"), e.Series.Count, "must be at least 2"))
+		}
+		if e.Series.LastObservedTime.IsZero() {
+			errs = append(errs, field.Required(field.NewPath("series", "lastObservedTime"), ""))
+		}
 	}
 	if old != nil {
 		// Clients send times with more precision than is stored.
 		at := func(e *corev1.Event) int64 { return e.EventTime.UnixMicro() }
-		return slices.Concat(errs, unchanged(field.NewPath("eventTime"), at(e), at(old)),
+		return slices.Concat(errs, unchanged(field.NewPath("eventTime"), at(e), at(old)), keepsDeprecatedFields(e, old),
 			unchanged(field.NewPath("regarding"), e.InvolvedObject, old.InvolvedObject), unchanged(field.NewPath("related"), e.Related, old.Related),
 			unchanged(field.NewPath("reason"), e.Reason, old.Reason), unchanged(field.NewPath("note"), e.Message, old.Message),
 			unchanged(field.NewPath("type"), e.Type, old.Type), unchanged(field.NewPath("action"), e.Action, old.Action),
@@ -123,11 +130,23 @@ func validateNewerEvent(e, old *corev1.Event) field.ErrorList {
 	if e.EventTime.IsZero() {
 		errs = append(errs, field.Required(field.NewPath("eventTime"), ""))
 	}
-	if e.Count != 0 || e.Source != (corev1.EventSource{}) || !e.FirstTimestamp.IsZero() || !e.LastTimestamp.IsZero() {
-		errs = append(errs, field.Forbidden(field.NewPath("deprecatedCount"), "a new event may set none of the deprecated fields"))
-	}
-	return slices.Concat(errs, oneOf(field.NewPath("type"), e.Type, corev1.EventTypeNormal, corev1.EventTypeWarning),
+	return slices.Concat(errs, keepsDeprecatedFields(e, &corev1.Event{}),
+		oneOf(field.NewPath("type"), e.Type, corev1.EventTypeNormal, corev1.EventTypeWarning),
 		invalid(field.NewPath("metadata", "name"), e.Name, validation.IsDNS1123Subdomain(e.Name)))
+}
+
+func keepsDeprecatedFields(e, old *corev1.Event) field.ErrorList {
+	var errs field.ErrorList
+	keep := func(name string, kept bool) {
+		if !kept {
+			errs = append(errs, field.Forbidden(field.NewPath(name), "can be written only through the core group"))
+		}
+	}
+	keep("deprecatedCount", e.Count == old.Count)
+	keep("deprecatedSource", e.Source == old.Source)
+	keep("deprecatedFirstTimestamp", e.FirstTimestamp.Equal(&old.FirstTimestamp))
+	keep("deprecatedLastTimestamp", e.LastTimestamp.Equal(&old.LastTimestamp))
+	return errs
 }
 
 func since(times ...time.Time) string {
