@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -46,6 +47,7 @@ func WithInputChecks(next http.Handler, protobuf bool) http.Handler {
 		}
 		decoded := *r
 		decoded.Body = io.NopCloser(transform.NewReader(r.Body, unicode.BOMOverride(transform.Nop)))
+		defer refuseCompoundMergeKey(w, r)
 		held := &heldFailure{ResponseWriter: w}
 		next.ServeHTTP(held, &decoded)
 		held.release()
@@ -57,6 +59,20 @@ func sendsObjectAsProtobuf(r *http.Request) bool {
 	info, _ := request.RequestInfoFrom(r.Context())
 	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")) // the stock handler reports a malformed one
 	return mediaType == runtime.ContentTypeProtobuf && r.Method != http.MethodDelete && info.Subresource != "scale"
+}
+
+// refuseCompoundMergeKey answers the panic of a strategic merge in which the
+// key of a list's item is itself a list or an object. Other panics go on.
+func refuseCompoundMergeKey(w http.ResponseWriter, r *http.Request) {
+	reason := recover()
+	if reason == nil {
+		return
+	}
+	// The stock handler panics again, with the first panic and its stack as text.
+	if text, _ := reason.(string); !strings.Contains(text, "comparing uncomparable") || !strings.Contains(text, "/strategicpatch/") {
+		panic(reason)
+	}
+	status.Write(w, r, apierrors.NewBadRequest("the patch is malformed: the merge key of a list's item must be a string or a number"))
 }
 
 // heldFailure holds back the answers that may need rewording. That is the only
@@ -105,7 +121,7 @@ var clientFaults = []struct {
 }{
 	{regexp.MustCompile(`^resourceVersion should not be set`), "the object is not new"},
 	{regexp.MustCompile(`^strconv\.ParseUint:`), "metadata.resourceVersion is malformed"},
-	{regexp.MustCompile(`^failed to (create typed patch object|convert new object .* unable to convert unstructured)`), "the applied object does not fit its schema"},
+	{regexp.MustCompile(`^failed to (create typed patch object|convert to unversioned|convert new object .* unable to convert unstructured)`), "the applied object does not fit its schema"},
 	{regexp.MustCompile(`^failed to convert new object .* invalid group/version: autoscaling/v1$`), "the scale of a custom resource takes a merge patch, but no apply"},
 	{
 		regexp.MustCompile(`(?i)^(unknown patch type|the order in patch list|list element types|invalid json (document|patch)|expected (a|slice) |unable to find api field)|merg(e key|ing list)`),

@@ -122,6 +122,7 @@ func apiBadPatches(t *testing.T, a apiTarget) []apiBadRequest {
 		{"malformed protobuf", "POST", "", apiProtobufType, "k8s\x00\xff\xff", 400, "EOF"},
 		{"strategic patch with an unknown directive", "PATCH", "/one", apiStrategic, `{"data": {"$patch": "fold"}}`, 400, "fold"},
 		{"strategic patch with a bad order", "PATCH", "/one", apiStrategic, `{"metadata": {"$setElementOrder/finalizers": ["a"], "finalizers": ["b"]}}`, 400, "order"},
+		{"strategic patch with a list as a key", "PATCH", "/one", apiStrategic, `{"metadata": {"$setElementOrder/ownerReferences": [{"uid": []}], "ownerReferences": [{"uid": []}]}}`, 400, "merge key"},
 		{"strategic patch without a merge key", "PATCH", "/one", apiStrategic, `{"metadata": {"$setElementOrder/ownerReferences": [{}], "ownerReferences": [{}]}}`, 400, "merge key"},
 	}...)
 }
@@ -207,6 +208,17 @@ func TestProtobufIsRefusedByKindsWithoutIt(t *testing.T) {
 		apiRefused(t, client.Do(t, method, path, body), http.StatusUnsupportedMediaType, "protobuf", "application/json")
 	}
 	apiEqual(t, "workspaces", apiNames(t, home.Get(t, testserver.WorkspacesPath)), "")
+}
+
+func TestAPatchThatCannotBeConvertedIsRefused(t *testing.T) {
+	t.Parallel()
+	home := shared.Server(t).NewTenant(t)
+	const exports = "/apis/apis.kcp.io/v1alpha1/apiexports"
+	home.Create(t, exports, apiObject(t, `metadata: {name: one}`))
+	body := apiObject(t, `{apiVersion: apis.kcp.io/v1alpha1, kind: APIExport, metadata: {name: one}, spec: {latestResourceSchemas: [undotted]}}`)
+	for patchType, code := range map[string]int{apiStrategic: 400, apiApplyPatch: 400, apiMergePatch: 422} {
+		apiRefused(t, home.WithHeader("Content-Type", patchType).Do(t, http.MethodPatch, exports+"/one?fieldManager=ann", body), code, "undotted")
+	}
 }
 
 // A version that is still to come may be one that a client saw before the data
