@@ -24,6 +24,8 @@ type Options struct {
 	Authentication
 	Egress
 	ServiceAccounts
+	Audit
+	Encryption
 }
 
 // A topic is a group of options in a file of its own. Every field of [Options]

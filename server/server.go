@@ -20,8 +20,10 @@ import (
 	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server/etcd"
 	"github.com/warren-gateway/warren/server/internal/api"
+	"github.com/warren-gateway/warren/server/internal/auditlog"
 	"github.com/warren-gateway/warren/server/internal/authn"
 	"github.com/warren-gateway/warren/server/internal/egress"
+	"github.com/warren-gateway/warren/server/internal/encryption"
 	"github.com/warren-gateway/warren/server/internal/kubeconfig"
 	"github.com/warren-gateway/warren/server/internal/pki"
 	"github.com/warren-gateway/warren/server/internal/rootdir"
@@ -46,6 +48,8 @@ type Server struct {
 	adminToken  string
 	users       *authn.Methods
 	accounts    serviceaccount.Config
+	audit       auditlog.Log
+	encryption  encryption.Providers
 	certificate *pki.Keeper
 	etcd        *etcd.Embedded
 	api         *api.API
@@ -70,6 +74,8 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 		s.lockDirectory,
 		s.listen,
 		s.loadUsers,
+		s.openAuditLog,
+		s.loadEncryption,
 		s.loadCertificate,
 		s.startEtcd,
 		s.startAPI,
@@ -149,6 +155,22 @@ func (s *Server) loadUsers(ctx context.Context) (err error) {
 	return nil
 }
 
+func (s *Server) openAuditLog(context.Context) (err error) {
+	if s.audit, err = auditlog.Open(s.options.Audit); err != nil {
+		return err
+	}
+	s.undo = append(s.undo, s.audit.Close)
+	return nil
+}
+
+func (s *Server) loadEncryption(ctx context.Context) (err error) {
+	if s.encryption, err = encryption.Load(ctx, s.options.EncryptionProviderConfig); err != nil {
+		return err
+	}
+	s.onClose(s.encryption.Close)
+	return nil
+}
+
 func (s *Server) loadCertificate(context.Context) (err error) {
 	var source pki.Source = pki.Supplied{CertFile: s.options.TLSCertFile, KeyFile: s.options.TLSPrivateKeyFile}
 	if s.options.TLSCertFile == "" {
@@ -180,6 +202,8 @@ func (s *Server) startAPI(ctx context.Context) (err error) {
 		Users:       s.users,
 		Accounts:    s.accounts,
 		Egress:      egress.NewDialer(reachable),
+		Audit:       s.audit,
+		Encryption:  s.encryption,
 		Version:     versionInfo(),
 	})
 	if err != nil {

@@ -16,9 +16,13 @@ const (
 	retryDelay   = 200 * time.Millisecond
 )
 
-func newRecord(kv *mvccpb.KeyValue) *Record {
+func (s *Store) newRecord(ctx context.Context, kv *mvccpb.KeyValue) (*Record, error) {
 	key := string(kv.Key)
-	return &Record{Key: key, Value: kv.Value, Revision: kv.ModRevision, Cluster: PlaceOf(key).Cluster}
+	record := &Record{Key: key, Value: kv.Value, Revision: kv.ModRevision, Cluster: PlaceOf(key).Cluster}
+	if kv.Version == 0 { // a deletion, which has no value
+		return record, nil
+	}
+	return record, s.decrypt(ctx, record)
 }
 
 // Page is part of a range as it was at one revision.
@@ -42,7 +46,11 @@ func (s *Store) ScanAt(ctx context.Context, keys Range, revision, limit int64) (
 		page.Revision = reply.Header.Revision
 	}
 	for _, kv := range reply.Kvs {
-		page.Records = append(page.Records, newRecord(kv))
+		record, err := s.newRecord(ctx, kv)
+		if err != nil {
+			return Page{}, err
+		}
+		page.Records = append(page.Records, record)
 	}
 	return page, nil
 }
@@ -117,7 +125,9 @@ func (s *Store) watch(ctx context.Context) error {
 			for n < len(events) && events[n].Kv.ModRevision == events[0].Kv.ModRevision {
 				n++
 			}
-			s.apply(events[:n])
+			if err := s.apply(ctx, events[:n]); err != nil {
+				return err
+			}
 			events = events[n:]
 		}
 	}
@@ -125,13 +135,19 @@ func (s *Store) watch(ctx context.Context) error {
 }
 
 // apply takes in the events of one revision.
-func (s *Store) apply(events []*clientv3.Event) {
+func (s *Store) apply(ctx context.Context, events []*clientv3.Event) (err error) {
+	records := make([]*Record, len(events))
+	for i, event := range events { // before locking, as decrypting may call a KMS plugin
+		if records[i], err = s.newRecord(ctx, event.Kv); err != nil {
+			return err
+		}
+	}
 	revision := events[0].Kv.ModRevision
 	changes := make([]*Change, 0, len(events))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, event := range events {
-		record := newRecord(event.Kv)
+	for i, event := range events {
+		record := records[i]
 		change := &Change{Revision: revision, Before: s.bindings(record.Cluster)}
 		change.Old, _ = s.byKey.Get(record)
 		if event.Type == clientv3.EventTypePut {
@@ -145,6 +161,7 @@ func (s *Store) apply(events []*clientv3.Event) {
 		s.history.add(change)
 	}
 	s.advance(revision)
+	return nil
 }
 
 func (s *Store) index(changes []*Change) {

@@ -19,6 +19,7 @@ import (
 	"github.com/google/btree"
 	"github.com/kcp-dev/logicalcluster/v3"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apiserver/pkg/storage/value"
 
 	"github.com/warren-gateway/warren/tenancy"
 )
@@ -30,6 +31,8 @@ type Record struct {
 	Revision int64
 	// Cluster is part of Key, and empty for a system key.
 	Cluster logicalcluster.Name
+	// stale is set if the value is not encrypted as a write would now encrypt it.
+	stale bool
 }
 
 // Change is one key's step from Old to New. Old is nil for a creation and New for a deletion.
@@ -59,6 +62,8 @@ type Store struct {
 	stop   context.CancelFunc
 	done   chan struct{}
 
+	transformers value.ResourceTransformers
+
 	mu        sync.RWMutex
 	revision  int64
 	advanced  chan struct{} // closed and replaced whenever revision grows
@@ -70,7 +75,7 @@ type Store struct {
 }
 
 // Open loads all data and follows etcd until [Store.Close]. ctx bounds only the loading.
-func Open(ctx context.Context, etcd *clientv3.Client) (*Store, error) {
+func Open(ctx context.Context, etcd *clientv3.Client, options ...Option) (*Store, error) {
 	const degree = 32
 	s := &Store{
 		etcd:     etcd,
@@ -86,14 +91,22 @@ func Open(ctx context.Context, etcd *clientv3.Client) (*Store, error) {
 		bindings: func(logicalcluster.Name) []*tenancy.Binding { return nil },
 		history:  newHistory(),
 	}
+	for _, option := range options {
+		option(s)
+	}
 	if err := claimFormat(ctx, etcd); err != nil {
 		return nil, err
 	}
 	if err := s.load(ctx); err != nil {
 		return nil, fmt.Errorf("loading stored data: %w", err)
 	}
-	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go s.follow(ctx)
+	var life context.Context
+	life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go s.follow(life)
+	if err := s.rewriteStale(ctx); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("encrypting stored data anew: %w", err)
+	}
 	return s, nil
 }
 

@@ -105,7 +105,7 @@ func (t *Txn) Put(key string, value []byte, ttl time.Duration) error {
 	if len(value) > MaxValueBytes {
 		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the object takes %d bytes to store, and the limit is %d", len(value), MaxValueBytes))
 	}
-	if old := t.Get(key); old == nil || !bytes.Equal(old.Value, value) {
+	if old := t.Get(key); old == nil || old.stale || !bytes.Equal(old.Value, value) {
 		t.writes = append(t.writes, write{key: key, value: value, ttl: ttl})
 	}
 	return nil
@@ -151,15 +151,19 @@ func (t *Txn) commit(ctx context.Context) (*clientv3.TxnResponse, error) {
 			ops[i] = clientv3.OpDelete(w.key)
 			continue
 		}
+		value, err := t.store.encrypt(ctx, w.key, w.value)
+		if err != nil {
+			return nil, fmt.Errorf("encrypting %s: %w", w.key, err)
+		}
 		if w.ttl == sameExpiry {
-			ops[i] = clientv3.OpPut(w.key, string(w.value), clientv3.WithIgnoreLease())
+			ops[i] = clientv3.OpPut(w.key, string(value), clientv3.WithIgnoreLease())
 			continue
 		}
 		lease, err := t.store.leases.get(ctx, t.store.etcd, w.ttl)
 		if err != nil {
 			return nil, err
 		}
-		ops[i] = clientv3.OpPut(w.key, string(w.value), clientv3.WithLease(lease))
+		ops[i] = clientv3.OpPut(w.key, string(value), clientv3.WithLease(lease))
 	}
 	return t.store.etcd.Txn(ctx).If(t.guards...).Then(ops...).Commit()
 }

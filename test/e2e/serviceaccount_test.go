@@ -18,6 +18,7 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/warren-gateway/warren/server"
@@ -283,4 +284,45 @@ func TestSigningKeysPersistAndRotate(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestAServiceAccountWorksAtHomeUntilItsTokenDies(t *testing.T) {
+	t.Parallel()
+	home := shared.Server(t).NewTenant(t)
+	saCreateRobot(t, home)
+	home.Kubectl().Run(t, "create", "clusterrolebinding", "robot", "--clusterrole=cluster-admin", "--serviceaccount=default:robot")
+	robot := home.WithToken(saToken(t, home, ""))
+	if got := robot.At("").Get(t, home.CreateConfigMap(t, "plans")).Expect(t, http.StatusOK).Field(t, "data", "workspace"); got != home.Path {
+		t.Errorf("a request that names no workspace went to %s", got)
+	}
+
+	open := robot.Watch(t, testserver.ConfigMapsPath+"?watch=true")
+	open.Next(t)
+	home.Do(t, http.MethodDelete, saAccounts+"/robot", nil).Expect(t, http.StatusOK)
+	home.CreateConfigMap(t, "later")
+	if last := open.Next(t); last.Type != watch.Error || !strings.Contains(fmt.Sprint(last.Object), "has been deleted") || len(open.Rest(t)) > 0 {
+		t.Errorf("after the account's deletion the watch sent %s %v, and should have ended", last.Type, last.Object)
+	}
+}
+
+func TestAClaimGivesAProviderNoTokens(t *testing.T) {
+	t.Parallel()
+	const (
+		apis     = "/apis/apis.kcp.io/v1alpha2/"
+		secrets  = `{"resource":"secrets","verbs":["*"]`
+		accounts = `{"resource":"serviceaccounts","verbs":["*"]`
+	)
+	provider, consumer := shared.Server(t).NewTenant(t), shared.Server(t).NewTenant(t)
+	provider.Create(t, apis+"apiexports", `{"metadata":{"name":"keys"},"spec":{"permissionClaims":[`+secrets+`},`+accounts+`}]}}`)
+	consumer.Create(t, apis+"apibindings", `{"metadata":{"name":"keys"},"spec":{"reference":{"export":{"path":"`+provider.Path+`","name":"keys"}},
+		"permissionClaims":[`+secrets+`,"state":"Accepted","selector":{"matchAll":true}},`+
+		accounts+`,"state":"Accepted","selector":{"matchAll":true}}]}}`)
+	view := provider.At("/services/apiexport/" + provider.ID + "/keys/clusters/" + consumer.ID)
+	saCreateRobot(t, consumer)
+
+	view.Create(t, saSecrets, `{"metadata":{"name":"ordinary"}}`)
+	view.Do(t, http.MethodPost, saAccounts+"/robot/token", `{}`).Expect(t, http.StatusNotFound)
+	view.Do(t, http.MethodPost, saSecrets, saTokenSecret("key")).Expect(t, http.StatusForbidden)
+	consumer.Create(t, saSecrets, saTokenSecret("key"))
+	view.Do(t, http.MethodPatch, saSecrets+"/key", `{"metadata":{"annotations":{"kubernetes.io/service-account.name":"private"}}}`).Expect(t, http.StatusForbidden)
 }

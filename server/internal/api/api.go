@@ -22,12 +22,15 @@ import (
 	"github.com/warren-gateway/warren/server/internal/access"
 	"github.com/warren-gateway/warren/server/internal/admit"
 	"github.com/warren-gateway/warren/server/internal/admit/registration"
+	"github.com/warren-gateway/warren/server/internal/auditlog"
 	"github.com/warren-gateway/warren/server/internal/authn"
 	"github.com/warren-gateway/warren/server/internal/builtin"
 	"github.com/warren-gateway/warren/server/internal/callout"
 	"github.com/warren-gateway/warren/server/internal/custom"
 	"github.com/warren-gateway/warren/server/internal/egress"
+	"github.com/warren-gateway/warren/server/internal/encryption"
 	"github.com/warren-gateway/warren/server/internal/proxy"
+	"github.com/warren-gateway/warren/server/internal/secrecy"
 	"github.com/warren-gateway/warren/server/internal/serviceaccount"
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apiset"
@@ -51,6 +54,8 @@ type Config struct {
 	ExternalURL string
 	Users       *authn.Methods
 	Accounts    serviceaccount.Config
+	Audit       auditlog.Log
+	Encryption  encryption.Providers
 	Version     version.Info
 	// Egress makes every connection whose target a tenant chose.
 	Egress *egress.Dialer
@@ -76,7 +81,7 @@ type API struct {
 
 // New loads the stored data and returns once the API is ready. ctx bounds only that.
 func New(ctx context.Context, config Config) (*API, error) {
-	data, err := store.Open(ctx, config.Etcd)
+	data, err := store.Open(ctx, config.Etcd, store.Encrypting(config.Encryption.Transformers()))
 	if err != nil {
 		return nil, err
 	}
@@ -104,6 +109,9 @@ func (a *API) start(ctx context.Context) (err error) {
 
 	catalog, err := registry.NewCatalog(a.store, slices.Concat(a.ordinaryKinds(), a.rights.APIs(), registration.APIs(a.store), workspaces.APIs(), exports.APIs(), a.quotas.APIs())...)
 	if err != nil {
+		return err
+	}
+	if err := a.config.Encryption.Check(catalog.APIs()); err != nil {
 		return err
 	}
 	a.directory.Follow(a.store, catalog.APIs())
@@ -156,10 +164,11 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 		Store: a.store, Directory: a.directory, Network: network, Scheme: catalog.Scheme(), Allows: a.rbac.Allows,
 	})
 	checks := registry.Checks{Admission: admit.Chain{Store: a.store, Rules: rules}, Authorizer: authorizer.AuthorizerFunc(authorizeAtSite)}
-	handlers, err := catalog.Handlers(structure, checks)
+	handlers, err := catalog.Handlers(secrecy.Types{TypeConverter: structure}, checks)
 	if err != nil {
 		return nil, err
 	}
+	secrecy.Guard(handlers)
 	lifecycles := virtual.Lifecycles(a.store, a.directory, a.rbac)
 	return &gate{
 		rights:    a.rights,

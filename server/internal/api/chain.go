@@ -41,7 +41,8 @@ func (a *API) router(gate *gate) *mux.Router {
 func (a *API) chain(handler http.Handler, gate *gate, metrics *metrics) http.Handler {
 	resolver := tenancy.Resolver{Serves: servedAtSite}
 	handler = a.rights.WithImpersonation(handler)
-	handler = a.config.Users.Require(handler, filters.Unauthorized(scheme.Codecs), a.accounts)
+	handler = a.config.Audit.Record(handler, a.directory, isLongRunning)
+	handler = a.config.Users.Require(handler, a.config.Audit.RecordFailures(filters.Unauthorized(scheme.Codecs), a.directory), a.accounts)
 	// Warnings are recorded inside the timeout, whose writer makes that safe.
 	handler = filters.WithWarningRecorder(handler)
 	handler = serverfilters.WithTimeoutForNonLongRunningRequests(handler, isLongRunning)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server/internal/serviceaccount"
+	"github.com/warren-gateway/warren/tenancy/authz"
 )
 
 // Methods are the ways to sign in that need no storage: all but service accounts.
@@ -87,11 +88,11 @@ func (m *Methods) Require(next, failed http.Handler, accounts authenticator.Toke
 }
 
 // withoutWorkspace refuses a user who claims to belong to a workspace, which only a
-// service account's token can show. Dropping the claim would leave the same name unconfined.
+// service account's token can show.
 func withoutWorkspace(answer *authenticator.Response, ok bool, err error) (*authenticator.Response, bool, error) {
 	if ok {
-		if _, claimed := answer.User.GetExtra()[serviceaccount.ClusterNameKey]; claimed {
-			return nil, false, fmt.Errorf("user %q comes with the extra key %s, which is for service accounts alone", answer.User.GetName(), serviceaccount.ClusterNameKey)
+		if _, claimed := answer.User.GetExtra()[authz.HomeKey]; claimed {
+			return nil, false, fmt.Errorf("user %q comes with the extra key %s, which is for service accounts alone", answer.User.GetName(), authz.HomeKey)
 		}
 	}
 	return answer, ok, err

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apiserver/pkg/authentication/cel"
 	"k8s.io/apiserver/plugin/pkg/authenticator/token/oidc"
 
-	"github.com/warren-gateway/warren/server/internal/serviceaccount"
 	"github.com/warren-gateway/warren/server/internal/textfile"
+	"github.com/warren-gateway/warren/tenancy/authz"
 )
 
 // issuerPatience is how long the start waits for issuers. The library keeps
@@ -42,8 +42,8 @@ func (m *Methods) startOIDC(ctx context.Context, path string, reserved []string)
 	life, m.stop = context.WithCancel(context.Background())
 	var issuers []oidc.AuthenticatorTokenWithHealthCheck
 	for i, jwt := range configuration.JWT {
-		if slices.ContainsFunc(jwt.ClaimMappings.Extra, func(extra apiserver.ExtraMapping) bool { return extra.Key == serviceaccount.ClusterNameKey }) {
-			return fmt.Errorf("jwt[%d].claimMappings.extra: the key %s is for service accounts alone", i, serviceaccount.ClusterNameKey)
+		if slices.ContainsFunc(jwt.ClaimMappings.Extra, func(extra apiserver.ExtraMapping) bool { return extra.Key == authz.HomeKey }) {
+			return fmt.Errorf("jwt[%d].claimMappings.extra: the key %s is for service accounts alone", i, authz.HomeKey)
 		}
 		options := oidc.Options{JWTAuthenticator: jwt, Compiler: compiler, SupportedSigningAlgs: oidc.AllValidSigningAlgorithms()}
 		if jwt.Issuer.CertificateAuthority != "" {

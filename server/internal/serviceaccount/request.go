@@ -19,7 +19,6 @@ import (
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/registry"
-	"github.com/warren-gateway/warren/tenancy/site"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
@@ -103,20 +102,15 @@ func validateRequest(name string, asked *authenticationv1.TokenRequest) field.Er
 	return errs
 }
 
-// requested returns a core object that a request names, with any UID if it gives
-// none. What the request's virtual workspace does not show is not found.
+// requested returns an object that a request names, with any UID if it gives none.
 func requested[T store.Object](ctx context.Context, data *store.Store, table store.Table[T], namespace string, want reference) (T, error) {
 	var none T
-	cluster, resource := tenancy.ClusterFrom(ctx), table.Resource()
-	_, scope, err := site.From(ctx).Open(resource.WithVersion("v1"), "get")
-	if err != nil {
-		return none, err
-	}
-	object, err := table.Get(data, cluster, namespace, want.Name)
-	switch bindings := data.Bindings(cluster); {
+	resource := table.Resource()
+	object, err := table.Get(data, tenancy.ClusterFrom(ctx), namespace, want.Name)
+	switch {
 	case err != nil:
 		return none, err
-	case object == none, scope.View != nil && (!scope.View.Enters(bindings) || !scope.View.Shows(bindings, object)):
+	case object == none:
 		return none, apierrors.NewNotFound(resource, want.Name)
 	case want.UID != "" && want.UID != object.GetUID():
 		return none, apierrors.NewConflict(resource, want.Name, errors.New("it has another UID than the request gives"))

@@ -8,10 +8,10 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
-	names "k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/authz"
 	"github.com/warren-gateway/warren/tenancy/registry"
 )
 
@@ -45,14 +45,10 @@ func (i *Issuer) TokenReviews(tokens authenticator.Token) registry.API {
 // asKnownIn describes a user to one workspace. Another workspace's service account
 // gets the name and groups that RBAC knows it by there, never those of its local namesake.
 func asKnownIn(here logicalcluster.Name, who user.Info) authenticationv1.UserInfo {
-	info := authenticationv1.UserInfo{Username: who.GetName(), UID: who.GetUID(), Groups: who.GetGroups(), Extra: map[string]authenticationv1.ExtraValue{}}
-	for key, values := range who.GetExtra() {
-		info.Extra[key] = values
-	}
-	if home := info.Extra[ClusterNameKey]; len(home) > 0 && home[0] != here.String() {
-		info.Username = "system:kcp:serviceaccount:" + home[0] + ":" + info.Username[len(names.ServiceAccountUsernamePrefix):]
-		info.Groups = []string{"system:cluster:" + home[0]}
-		delete(info.Extra, ClusterNameKey)
+	info := authz.Describe(who)
+	if home := authz.Home(who); home != "" && home != here {
+		info.Username, info.Groups = authz.GlobalName(who), []string{authz.ClusterGroupPrefix + home.String()}
+		delete(info.Extra, authz.HomeKey)
 	}
 	if !slices.Contains(info.Groups, user.AllAuthenticated) {
 		info.Groups = append(slices.Clip(info.Groups), user.AllAuthenticated)

@@ -14,7 +14,6 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/registry"
-	"github.com/warren-gateway/warren/tenancy/scoped"
 	"github.com/warren-gateway/warren/tenancy/site"
 	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/store"
@@ -22,7 +21,7 @@ import (
 
 // FillingTokens makes a write of a token Secret fill it in.
 func (i *Issuer) FillingTokens(secrets *registry.Kind[*corev1.Secret]) registry.API {
-	secrets.Admit = i.admitSecret
+	secrets.Admit = admitSecret
 	secrets.Commit = func(ctx context.Context, txn *store.Txn, secret, old *corev1.Secret) error {
 		if secret.Type != corev1.SecretTypeServiceAccountToken {
 			return nil
@@ -49,22 +48,21 @@ func namesNewAccount(secret, old *corev1.Secret) bool {
 
 // admitSecret keeps a claim on Secrets from being a claim on every service account:
 // through a view, a token Secret takes what a TokenRequest would.
-func (i *Issuer) admitSecret(ctx context.Context, secret, old *corev1.Secret) error {
-	if secret.Type != corev1.SecretTypeServiceAccountToken || scoped.ScopeFrom(ctx).View == nil || !namesNewAccount(secret, old) {
+func admitSecret(ctx context.Context, secret, old *corev1.Secret) error {
+	if secret.Type != corev1.SecretTypeServiceAccountToken || tenancy.AddressFrom(ctx).Service == tenancy.WorkspaceService || !namesNewAccount(secret, old) {
 		return nil
 	}
-	_, err := requested(ctx, i.store, accounts, secret.Namespace, reference{Name: accountName(secret)})
-	if err == nil {
-		caller, _ := request.UserFrom(ctx)
-		err = site.From(ctx).Authorize(ctx, authorizer.AttributesRecord{
-			User: caller, Verb: "create", ResourceRequest: true, APIVersion: "v1",
-			Resource: "serviceaccounts", Subresource: "token", Namespace: secret.Namespace, Name: accountName(secret),
-		})
+	at := site.From(ctx)
+	if resource := at.APIs().Find(accounts.Resource().WithVersion("v1")); resource != nil {
+		if _, err := resource.Subresource("token"); err == nil {
+			caller, _ := request.UserFrom(ctx)
+			return at.Authorize(ctx, authorizer.AttributesRecord{
+				User: caller, Verb: "create", ResourceRequest: true, APIVersion: "v1",
+				Resource: resource.Resource, Subresource: "token", Namespace: secret.Namespace, Name: accountName(secret),
+			})
+		}
 	}
-	if err != nil {
-		return status.Forbidden("a virtual workspace can make a token Secret only for a service account whose tokens it may create: %v", err)
-	}
-	return nil
+	return status.Forbidden("this virtual workspace gives out no tokens, so it cannot make a token Secret for service account %s", status.Quote(accountName(secret)))
 }
 
 // fill gives a token Secret a token that works, once its account exists. It

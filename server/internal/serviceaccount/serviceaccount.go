@@ -15,9 +15,6 @@ import (
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
-// ClusterNameKey is the key, among a user's extra values, of a service account's workspace ID.
-const ClusterNameKey = "authentication.kcp.io/cluster-name"
-
 var accounts = store.TableOf[*corev1.ServiceAccount]("", "serviceaccounts")
 
 // Config is the part of an [Issuer] that needs no storage.

@@ -21,6 +21,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/authz"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
@@ -151,7 +152,7 @@ func (i *Issuer) AuthenticateToken(ctx context.Context, token string) (*authenti
 		Name:   names.MakeUsername(c.Holder.Namespace, c.Holder.Account.Name),
 		UID:    string(c.Holder.Account.UID),
 		Groups: names.MakeGroupNames(c.Holder.Namespace),
-		Extra:  map[string][]string{ClusterNameKey: {c.Holder.Cluster.String()}, user.CredentialIDKey: {"JTI=" + c.ID}},
+		Extra:  map[string][]string{authz.HomeKey: {c.Holder.Cluster.String()}, user.CredentialIDKey: {"JTI=" + c.ID}},
 	}}, true, nil
 }
 

@@ -1,0 +1,16 @@
+package config
+
+import "github.com/spf13/pflag"
+
+// Encryption says what is encrypted before it reaches etcd.
+type Encryption struct {
+	// EncryptionProviderConfig is an EncryptionConfiguration file, read once at the start.
+	EncryptionProviderConfig string
+}
+
+func (e *Encryption) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&e.EncryptionProviderConfig, "encryption-provider-config", "",
+		"EncryptionConfiguration `file` that says which resources to encrypt in etcd, and with which keys")
+}
+
+func (*Encryption) complete() error { return nil }

@@ -1,0 +1,163 @@
+// Package auditlog records requests in Kubernetes' audit format. Each event
+// names its workspace, and none holds a token or a Secret's value, whatever
+// the policy asks for.
+package auditlog
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"regexp"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"gopkg.in/natefinch/lumberjack.v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	auditapi "k8s.io/apiserver/pkg/apis/audit"
+	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
+	"k8s.io/apiserver/pkg/audit"
+	"k8s.io/apiserver/pkg/audit/policy"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	logbackend "k8s.io/apiserver/plugin/pkg/audit/log"
+
+	"github.com/warren-gateway/warren/config"
+	"github.com/warren-gateway/warren/server/internal/secrecy"
+	"github.com/warren-gateway/warren/server/internal/textfile"
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/directory"
+)
+
+// workspaceAnnotation is kcp's second name for the workspace's ID.
+const workspaceAnnotation = "tenancy.kcp.io/workspace"
+
+// Log is one server's audit log. The zero Log records nothing.
+type Log struct {
+	policy audit.PolicyRuleEvaluator
+	sink   audit.Sink
+	file   *lumberjack.Logger
+}
+
+// Open reads the policy and opens the file, if the options name them.
+func Open(options config.Audit) (Log, error) {
+	if options.AuditPolicyFile == "" {
+		return Log{}, nil
+	}
+	rules, err := readPolicy(options.AuditPolicyFile)
+	if err != nil {
+		return Log{}, fmt.Errorf("cannot use --audit-policy-file %q: %w", options.AuditPolicyFile, err)
+	}
+	l := Log{policy: discreetPolicy{policy.NewPolicyRuleEvaluator(rules)}}
+	var out io.Writer = os.Stdout
+	if path := options.AuditLogPath; path != "-" {
+		l.file = &lumberjack.Logger{
+			Filename: path, MaxSize: options.AuditLogMaxSize, MaxAge: options.AuditLogMaxAge,
+			MaxBackups: options.AuditLogMaxBackups, Compress: options.AuditLogCompress,
+		}
+		if err := probe(l.file); err != nil {
+			return Log{}, fmt.Errorf("cannot write to --audit-log-path: %w", err)
+		}
+		out = l.file
+	}
+	l.sink = discreetSink{
+		next:   logbackend.NewBackend(out, logbackend.FormatJson, auditv1.SchemeGroupVersion),
+		strict: options.AuditLogMode == config.AuditBlockingStrict,
+	}
+	return l, nil
+}
+
+func readPolicy(path string) (*auditapi.Policy, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	return policy.LoadPolicyFromBytes(text)
+}
+
+// probe opens the file now, which the logger leaves to the first event. It would
+// also rename whatever it cannot append to, be that a directory or another's file.
+func probe(file *lumberjack.Logger) error {
+	if existing, err := os.OpenFile(file.Filename, os.O_WRONLY|os.O_APPEND, 0); err == nil {
+		return existing.Close()
+	} else if !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	_, err := file.Write(nil)
+	return err
+}
+
+// Close closes the file.
+func (l Log) Close() error {
+	if l.file == nil {
+		return nil
+	}
+	return l.file.Close()
+}
+
+// Record records the requests that have passed authentication.
+func (l Log) Record(next http.Handler, index *directory.Directory, isLongRunning request.LongRunningRequestCheck) http.Handler {
+	return l.withWorkspace(filters.WithAudit(next, l.sink, l.policy, isLongRunning), index)
+}
+
+// RecordFailures records the requests that have failed it, which refuse answers.
+func (l Log) RecordFailures(refuse http.Handler, index *directory.Directory) http.Handler {
+	return l.withWorkspace(filters.WithFailedAuthenticationAudit(refuse, l.sink, l.policy), index)
+}
+
+// withWorkspace annotates a request's events. If there is no such workspace they get only the path as it was sent.
+func (l Log) withWorkspace(next http.Handler, index *directory.Directory) http.Handler {
+	if l.sink == nil {
+		return next
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx := r.Context()
+		path, id := tenancy.AddressFrom(ctx).Workspace, tenancy.ClusterFrom(ctx)
+		if cluster := index.Cluster(id); cluster != nil {
+			path = cluster.Path
+		}
+		if !path.Empty() {
+			audit.AddAuditAnnotation(ctx, tenancy.PathAnnotation, path.String())
+		}
+		if !id.Empty() {
+			audit.AddAuditAnnotations(ctx, logicalcluster.AnnotationKey, id.String(), workspaceAnnotation, id.String())
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// discreetPolicy keeps confidential bodies out of events.
+type discreetPolicy struct{ audit.PolicyRuleEvaluator }
+
+func (p discreetPolicy) EvaluatePolicyRule(request authorizer.Attributes) audit.RequestAuditConfig {
+	rule := p.PolicyRuleEvaluator.EvaluatePolicyRule(request)
+	if rule.Level.GreaterOrEqual(auditapi.LevelRequest) && secrecy.Confidential(request.GetAPIGroup(), request.GetResource(), request.GetSubresource()) {
+		rule.Level = auditapi.LevelMetadata
+	}
+	return rule
+}
+
+// discreetSink removes what even an event's metadata can give away.
+type discreetSink struct {
+	next   audit.Sink
+	strict bool
+}
+
+// tokenInQuery matches parameters such as access_token, but not a list's continue token.
+var tokenInQuery = regexp.MustCompile(`(?i)([?&][\w.-]*token=)[^&]*`)
+
+func (s discreetSink) ProcessEvents(events ...*auditapi.Event) bool {
+	written := true
+	for _, shared := range events {
+		event := *shared
+		event.RequestURI = tokenInQuery.ReplaceAllString(event.RequestURI, "${1}REDACTED")
+		// A refusal, a webhook's for one, may quote the object.
+		if about, answer := event.ObjectRef, event.ResponseStatus; about != nil && answer != nil && answer.Code != http.StatusUnauthorized &&
+			secrecy.Confidential(about.APIGroup, about.Resource, about.Subresource) {
+			event.ResponseStatus = &metav1.Status{Status: answer.Status, Reason: answer.Reason, Code: answer.Code}
+		}
+		written = s.next.ProcessEvents(&event) && written
+	}
+	return written || !s.strict
+}
