@@ -121,7 +121,7 @@ var clientFaults = []struct {
 }{
 	{regexp.MustCompile(`^resourceVersion should not be set`), "the object is not new"},
 	{regexp.MustCompile(`^strconv\.ParseUint:`), "metadata.resourceVersion is malformed"},
-	{regexp.MustCompile(`^failed to (create typed patch object|convert to unversioned|convert new object .* unable to convert unstructured)`), "the applied object does not fit its schema"},
+	{regexp.MustCompile(`^failed to (create typed patch object|convert new object .* unable to convert unstructured)`), "the applied object does not fit its schema"},
 	{regexp.MustCompile(`^failed to convert new object .* invalid group/version: autoscaling/v1$`), "the scale of a custom resource takes a merge patch, but no apply"},
 	{
 		regexp.MustCompile(`(?i)^(unknown patch type|the order in patch list|list element types|invalid json (document|patch)|expected (a|slice) |unable to find api field)|merg(e key|ing list)`),

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"reflect"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/conversion"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -16,15 +15,8 @@ import (
 // of the stored type T. A conversion must not change its argument, but its
 // result may share memory with it.
 func Spell[S, T store.Object](version schema.GroupVersion, list runtime.Object, toStored func(S) (T, error), fromStored func(T) (S, error)) Spelling {
-	fromClient := func(sent S) (T, error) {
-		stored, err := toStored(sent)
-		if err != nil {
-			return stored, apierrors.NewBadRequest(err.Error())
-		}
-		return stored, nil
-	}
 	return Spelling{GroupVersion: version, object: store.New[S](), list: list, register: func(scheme *runtime.Scheme) error {
-		return errors.Join(addConversion(scheme, fromClient), addConversion(scheme, fromStored))
+		return errors.Join(addConversion(scheme, toStored), addConversion(scheme, fromStored))
 	}}
 }
 

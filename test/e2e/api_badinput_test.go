@@ -210,14 +210,14 @@ func TestProtobufIsRefusedByKindsWithoutIt(t *testing.T) {
 	apiEqual(t, "workspaces", apiNames(t, home.Get(t, testserver.WorkspacesPath)), "")
 }
 
-func TestAPatchThatCannotBeConvertedIsRefused(t *testing.T) {
+func TestABadPatchInAnOlderVersionIsInvalid(t *testing.T) {
 	t.Parallel()
 	home := shared.Server(t).NewTenant(t)
 	const exports = "/apis/apis.kcp.io/v1alpha1/apiexports"
 	home.Create(t, exports, apiObject(t, `metadata: {name: one}`))
 	body := apiObject(t, `{apiVersion: apis.kcp.io/v1alpha1, kind: APIExport, metadata: {name: one}, spec: {latestResourceSchemas: [undotted]}}`)
-	for patchType, code := range map[string]int{apiStrategic: 400, apiApplyPatch: 400, apiMergePatch: 422} {
-		apiRefused(t, home.WithHeader("Content-Type", patchType).Do(t, http.MethodPatch, exports+"/one?fieldManager=ann", body), code, "undotted")
+	for _, patchType := range []string{apiStrategic, apiApplyPatch, apiMergePatch} {
+		apiRefused(t, home.WithHeader("Content-Type", patchType).Do(t, http.MethodPatch, exports+"/one?fieldManager=ann", body), http.StatusUnprocessableEntity, "undotted")
 	}
 }
 
