@@ -11,6 +11,7 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 
@@ -31,6 +32,8 @@ type Storage struct {
 	Collection store.Collection
 	Codec      runtime.Codec
 	New        func() runtime.Object
+	// CallsWebhook says that Codec converts by a tenant's webhook, which can rewrite annotations.
+	CallsWebhook bool
 
 	// Commit may complete an object that is about to be written, and add to the
 	// transaction. old is nil for a new object. It runs again after a conflict.
@@ -96,16 +99,19 @@ func (t target) covers(key string) bool {
 	return (t.namespace == "" || t.namespace == place.Namespace) && (t.name == "" || t.name == place.Name)
 }
 
-func (s *Storage) decodeInto(into runtime.Object, value []byte, revision int64) error {
+func (s *Storage) decodeInto(into runtime.Object, cluster logicalcluster.Name, value []byte, revision int64) error {
 	if _, _, err := s.Codec.Decode(value, nil, into); err != nil {
 		return err
+	}
+	if object, ok := into.(metav1.Object); ok && s.CallsWebhook {
+		tenancy.Annotate(object, logicalcluster.AnnotationKey, cluster.String())
 	}
 	return versioner.UpdateObject(into, uint64(revision))
 }
 
 func (s *Storage) decode(record *store.Record) (runtime.Object, error) {
 	object := s.New()
-	return object, s.decodeInto(object, record.Value, record.Revision)
+	return object, s.decodeInto(object, record.Cluster, record.Value, record.Revision)
 }
 
 // visible returns the object in a record, or nil if there is none that the request may see.

@@ -37,7 +37,7 @@ func (s *Storage) Create(ctx context.Context, key string, object, out runtime.Ob
 	if err != nil || out == nil {
 		return err
 	}
-	return s.decodeInto(out, value, revision)
+	return s.decodeInto(out, t.cluster, value, revision)
 }
 
 // put adds an object to the transaction and returns its stored form.
@@ -115,7 +115,7 @@ func (s *Storage) GuaranteedUpdate(ctx context.Context, key string, out runtime.
 		version = revision
 	}
 	assign(out, s.New())
-	return s.decodeInto(out, value, version)
+	return s.decodeInto(out, t.cluster, value, version)
 }
 
 // Delete removes an object, or marks it if it is a container.

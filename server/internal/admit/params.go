@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	v1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/apiextensions-apiserver/pkg/apiserver/conversion"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -112,6 +113,30 @@ func (p params) decodeCustom(value []byte) (runtime.Object, error) {
 	if err := stored.UnmarshalJSON(value); err != nil {
 		return nil, err
 	}
-	stored.SetAPIVersion(p.resource.GroupVersion().String())
-	return stored, nil
+	wanted := p.resource.GroupVersion()
+	if p.resource.Definition.WebhookCluster == "" || stored.GetAPIVersion() == wanted.String() {
+		stored.SetAPIVersion(wanted.String())
+		return stored, nil
+	}
+	converter, err := p.at.converter(p.resource.Definition)
+	if err != nil {
+		return nil, err
+	}
+	return converter.ConvertToVersion(stored, wanted)
+}
+
+// converter returns the client of a schema's conversion webhook.
+func (r *Rules) converter(definition *apiset.Definition) (runtime.ObjectConvertor, error) {
+	return r.converters.Get(definition.Hash, func() (runtime.ObjectConvertor, int, error) {
+		crd, err := definition.CRD()
+		if err != nil {
+			return nil, 0, err
+		}
+		factory, err := conversion.NewCRConverterFactory(r.Network.Services(definition.WebhookCluster), r.Network.Guard)
+		if err != nil {
+			return nil, 0, err
+		}
+		converter, _, err := factory.NewConverter(crd)
+		return converter, bytesPerEntry, err
+	})
 }

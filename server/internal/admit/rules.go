@@ -19,6 +19,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/directory"
 	"github.com/warren-gateway/warren/tenancy/store"
+	"github.com/warren-gateway/warren/tenancy/weighted"
 )
 
 // Each cache of compiled rules has this bound. An entry takes roughly a fixed
@@ -50,6 +51,7 @@ type Sources struct {
 type Rules struct {
 	Sources
 	mutating, validating []stage
+	converters           *weighted.Cache[runtime.ObjectConvertor]
 }
 
 // A stage returns how one kind of rule checks a request, or nil if the workspace has none.
@@ -62,6 +64,7 @@ func NewRules(sources Sources) *Rules {
 	mutators, validators := mutatingWebhooks(), validatingWebhooks()
 	return &Rules{
 		Sources:    sources,
+		converters: weighted.New[runtime.ObjectConvertor](cacheBytes),
 		mutating:   []stage{mutators.own, mutators.providers},
 		validating: []stage{validatingPolicies().stage, validators.own, validators.providers},
 	}

@@ -181,7 +181,7 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 			tenancy.TerminatingService:  lifecycles,
 		},
 		builtin:   handlers,
-		custom:    custom.New(a.store, customModels, checks),
+		custom:    custom.New(a.store, network, customModels, checks),
 		documents: openapi.NewDocuments(a.config.Version),
 		services:  a.services,
 	}, nil

@@ -16,10 +16,10 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
-	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
+	"github.com/warren-gateway/warren/server/internal/callout"
 	"github.com/warren-gateway/warren/tenancy/apiset"
 	"github.com/warren-gateway/warren/tenancy/registry"
 	"github.com/warren-gateway/warren/tenancy/scoped"
@@ -37,6 +37,7 @@ const (
 // Handlers compiles schemas on first use.
 type Handlers struct {
 	store    *store.Store
+	network  callout.Network
 	checks   registry.Checks
 	models   map[string]*spec.Schema
 	compiled *weighted.Cache[http.Handler]
@@ -44,8 +45,8 @@ type Handlers struct {
 
 // New returns the Handlers of one server. models are the built-in OpenAPI
 // definitions, without which server-side apply would treat metadata as opaque.
-func New(data *store.Store, models map[string]*spec.Schema, checks registry.Checks) *Handlers {
-	return &Handlers{store: data, checks: checks, models: models, compiled: weighted.New[http.Handler](compiledBytes)}
+func New(data *store.Store, network callout.Network, models map[string]*spec.Schema, checks registry.Checks) *Handlers {
+	return &Handlers{store: data, network: network, checks: checks, models: models, compiled: weighted.New[http.Handler](compiledBytes)}
 }
 
 // For returns the handler of a schema. It takes the workspace and the
@@ -75,7 +76,7 @@ func (h *Handlers) compile(definition *apiset.Definition) (http.Handler, error) 
 	)
 	// The gate has checked the route, so nothing reaches the discovery handlers or the delegate.
 	return apiextensionsapiserver.NewCustomResourceDefinitionHandler(nil, nil, oneCRD{index: index}, http.NotFoundHandler(),
-		storageOptions{h.store}, h.checks.Admission, nil, webhook.NewDefaultServiceResolver(), refuseWebhooks, oneServer,
+		storageOptions{h.store, definition.WebhookCluster != ""}, h.checks.Admission, nil, h.network.Services(definition.WebhookCluster), h.network.Guard, oneServer,
 		h.checks.Authorizer, noDrain, registry.MinWatchTimeout, h.models, registry.MaxBodyBytes)
 }
 
@@ -95,7 +96,10 @@ func (o oneCRD) AddEventHandler(cache.ResourceEventHandler) (cache.ResourceEvent
 	return nil, nil
 }
 
-type storageOptions struct{ store *store.Store }
+type storageOptions struct {
+	store        *store.Store
+	callsWebhook bool
+}
 
 // GetRESTOptions returns a new config each time, because the stock handler wraps its codec in place.
 func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.Object) (generic.RESTOptions, error) {
@@ -106,7 +110,7 @@ func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.
 		Decorator: func(config *storagebackend.ConfigForResource, prefix string, _ func(runtime.Object) (string, error),
 			newObject, _ func() runtime.Object, _ storage.AttrFunc, _ storage.IndexerFuncs, _ *cache.Indexers,
 		) (storage.Interface, factory.DestroyFunc, error) {
-			return &scoped.Storage{Store: s.store, Prefix: prefix, Codec: config.Codec, New: newObject}, func() {}, nil
+			return &scoped.Storage{Store: s.store, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.callsWebhook, New: newObject}, func() {}, nil
 		},
 	}, nil
 }
