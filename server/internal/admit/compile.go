@@ -3,6 +3,8 @@ package admit
 import (
 	v1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apiserver/pkg/admission/plugin/cel"
+	"k8s.io/apiserver/pkg/admission/plugin/policy/mutating"
+	"k8s.io/apiserver/pkg/admission/plugin/policy/mutating/patch"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/validating"
 	"k8s.io/apiserver/pkg/admission/plugin/webhook/matchconditions"
 	"k8s.io/apiserver/pkg/cel/environment"
@@ -62,4 +64,28 @@ func compileValidating(policy *validating.Policy) (validating.Validator, error) 
 	forMessages.declared.HasAuthorizer = false
 	return validating.NewValidator(c.conditions(validations), c.matcher(spec.MatchConditions, spec.FailurePolicy),
 		c.conditions(annotations), forMessages.conditions(messages), spec.FailurePolicy, nil), nil
+}
+
+func compileMutating(policy *mutating.Policy) (mutating.PolicyEvaluator, error) {
+	spec := policy.Spec
+	c, err := newCompiler(spec.ParamKind, spec.Variables)
+	if err != nil {
+		return mutating.PolicyEvaluator{}, err
+	}
+	evaluator := mutating.PolicyEvaluator{CompositedCompiler: c.CompositedCompiler, Matcher: c.matcher(spec.MatchConditions, spec.FailurePolicy)}
+	for _, mutation := range spec.Mutations {
+		evaluator.Mutators = append(evaluator.Mutators, c.patcher(mutation))
+	}
+	return evaluator, nil
+}
+
+func (c compiler) patcher(mutation v1.Mutation) patch.Patcher {
+	c.declared.HasPatchTypes = true
+	compile := func(expression cel.ExpressionAccessor) cel.MutatingEvaluator {
+		return c.CompileMutatingEvaluator(expression, c.declared, environment.StoredExpressions)
+	}
+	if mutation.JSONPatch != nil {
+		return patch.NewJSONPatcher(compile(&patch.JSONPatchCondition{Expression: mutation.JSONPatch.Expression}))
+	}
+	return patch.NewApplyConfigurationPatcher(compile(&patch.ApplyConfigurationCondition{Expression: mutation.ApplyConfiguration.Expression}))
 }

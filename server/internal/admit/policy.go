@@ -6,10 +6,13 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/generic"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/matching"
+	"k8s.io/apiserver/pkg/admission/plugin/policy/mutating"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/validating"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/warren-gateway/warren/server/internal/admit/registration"
 	"github.com/warren-gateway/warren/tenancy/store"
@@ -22,6 +25,8 @@ type policyKind[P, B store.Object, E generic.Evaluator] struct {
 	bindings   store.Table[B]
 	describe   func(P) generic.PolicyAccessor
 	policyName func(B) string
+	// needsObject leaves deletes out.
+	needsObject bool
 	// spec is all that compile may read, because equal specs share the result.
 	spec       func(P) store.Message
 	compile    func(P) (E, error)
@@ -44,7 +49,26 @@ func validatingPolicies() *policyKind[*validating.Policy, *validating.PolicyBind
 	}
 }
 
-func (k *policyKind[P, B, E]) stage(at workspace, _ admission.Attributes) (check, error) {
+func mutatingPolicies() *policyKind[*mutating.Policy, *mutating.PolicyBinding, mutating.PolicyEvaluator] {
+	return &policyKind[*mutating.Policy, *mutating.PolicyBinding, mutating.PolicyEvaluator]{
+		policies:    registration.MutatingPolicies,
+		bindings:    registration.MutatingBindings,
+		needsObject: true,
+		describe:    mutating.NewMutatingAdmissionPolicyAccessor,
+		policyName:  func(binding *v1.MutatingAdmissionPolicyBinding) string { return binding.Spec.PolicyName },
+		spec:        func(policy *mutating.Policy) store.Message { return &policy.Spec },
+		compile:     compileMutating,
+		compiled:    weighted.New[mutating.PolicyEvaluator](cacheBytes),
+		dispatcher: func(at workspace, matcher *matching.Matcher) generic.Dispatcher[mutating.PolicyHook] {
+			return mutating.NewDispatcher(at, matcher, structures{at})
+		},
+	}
+}
+
+func (k *policyKind[P, B, E]) stage(at workspace, request admission.Attributes) (check, error) {
+	if k.needsObject && request.GetObject() == nil {
+		return nil, nil
+	}
 	bindings, err := k.bindings.List(at.Store, at.id, "")
 	if len(bindings) == 0 {
 		return nil, err
@@ -71,9 +95,17 @@ func (k *policyKind[P, B, E]) stage(at workspace, _ admission.Attributes) (check
 				hooks = append(hooks, k.hook(at, policy, byPolicy[name]))
 			}
 		}
+		if request.GetSubresource() == "scale" {
+			objects = ofScale{objects}
+		}
 		return k.dispatcher(at, matcher).Dispatch(ctx, request, objects, hooks)
 	}, nil
 }
+
+// ofScale can turn a patched Scale back into its type, which a custom resource's own converter cannot.
+type ofScale struct{ admission.ObjectInterfaces }
+
+func (ofScale) GetObjectConvertor() runtime.ObjectConvertor { return scheme.Scheme }
 
 func (k *policyKind[P, B, E]) hook(at workspace, policy P, bindings []B) generic.PolicyHook[P, B, E] {
 	hook := generic.PolicyHook[P, B, E]{Policy: policy, Bindings: bindings}

@@ -12,8 +12,10 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/kube-openapi/pkg/validation/spec"
 
 	"github.com/warren-gateway/warren/server/internal/callout"
 	"github.com/warren-gateway/warren/tenancy"
@@ -41,6 +43,9 @@ type Sources struct {
 	Network   callout.Network
 	// Scheme knows the built-in kinds.
 	Scheme *runtime.Scheme
+	// Structure says how the built-in kinds merge, and MetaModels how a custom one's metadata does.
+	Structure  managedfields.TypeConverter
+	MetaModels map[string]*spec.Schema
 	// Allows answers CEL's authorizer.
 	Allows func(logicalcluster.Name, authorizer.Attributes) bool
 }
@@ -52,6 +57,7 @@ type Rules struct {
 	Sources
 	mutating, validating []stage
 	converters           *weighted.Cache[runtime.ObjectConvertor]
+	structures           *weighted.Cache[managedfields.TypeConverter]
 }
 
 // A stage returns how one kind of rule checks a request, or nil if the workspace has none.
@@ -65,7 +71,8 @@ func NewRules(sources Sources) *Rules {
 	return &Rules{
 		Sources:    sources,
 		converters: weighted.New[runtime.ObjectConvertor](cacheBytes),
-		mutating:   []stage{mutators.own, mutators.providers},
+		structures: weighted.New[managedfields.TypeConverter](cacheBytes),
+		mutating:   []stage{mutatingPolicies().stage, mutators.own, mutators.providers},
 		validating: []stage{validatingPolicies().stage, validators.own, validators.providers},
 	}
 }

@@ -161,7 +161,8 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 	}
 	network := callout.Network{Store: a.store, Egress: a.config.Egress}
 	rules := admit.NewRules(admit.Sources{
-		Store: a.store, Directory: a.directory, Network: network, Scheme: catalog.Scheme(), Allows: a.rbac.Allows,
+		Store: a.store, Directory: a.directory, Network: network, Allows: a.rbac.Allows,
+		Scheme: catalog.Scheme(), Structure: structure, MetaModels: customModels,
 	})
 	checks := registry.Checks{Admission: admit.Chain{Store: a.store, Rules: rules}, Authorizer: authorizer.AuthorizerFunc(authorizeAtSite)}
 	handlers, err := catalog.Handlers(secrecy.Types{TypeConverter: structure}, checks)

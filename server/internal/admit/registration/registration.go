@@ -20,6 +20,8 @@ import (
 var (
 	ValidatingPolicies = store.TableOf[*v1.ValidatingAdmissionPolicy](v1.GroupName, "validatingadmissionpolicies")
 	ValidatingBindings = store.TableOf[*v1.ValidatingAdmissionPolicyBinding](v1.GroupName, "validatingadmissionpolicybindings")
+	MutatingPolicies   = store.TableOf[*v1.MutatingAdmissionPolicy](v1.GroupName, "mutatingadmissionpolicies")
+	MutatingBindings   = store.TableOf[*v1.MutatingAdmissionPolicyBinding](v1.GroupName, "mutatingadmissionpolicybindings")
 	ValidatingWebhooks = store.TableOf[*v1.ValidatingWebhookConfiguration](v1.GroupName, "validatingwebhookconfigurations")
 	MutatingWebhooks   = store.TableOf[*v1.MutatingWebhookConfiguration](v1.GroupName, "mutatingwebhookconfigurations")
 )
@@ -28,6 +30,7 @@ var (
 func APIs(data *store.Store) []registry.API {
 	return []registry.API{
 		validatingPolicies(), validatingBindings(data),
+		mutatingPolicies(), mutatingBindings(data),
 		validatingWebhooks(), mutatingWebhooks(),
 	}
 }
