@@ -72,6 +72,15 @@ var (
 		"which would fetch its documents from the wrong URL; offered: %s", v2Path)
 )
 
+// WithholdIndex answers in another server's place if such a client asks for the v3 index, and reports whether it did.
+func WithholdIndex(w http.ResponseWriter, r *http.Request, path string) bool {
+	withheld := path == v3Path && dropsServerPath.MatchString(r.UserAgent())
+	if withheld {
+		status.WriteQuietly(w, errIndexWithheld)
+	}
+	return withheld
+}
+
 func (d *Documents) v3IndexEndpoint(apis *apiset.Set) endpoint {
 	index := jsonEndpoint(apis.Hash(), func() handler3.OpenAPIV3Discovery { return d.v3Index(apis) })
 	return func(r *http.Request) (representation, error) {

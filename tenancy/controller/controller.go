@@ -7,7 +7,9 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"sync"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -28,6 +30,12 @@ func Never(string) {}
 
 // AnythingIn is the cause that every change in a workspace triggers.
 func AnythingIn(cluster logicalcluster.Name) string { return cluster.String() }
+
+// Again is what Reconcile returns to succeed and be called again after a while,
+// for a state that changes outside the store.
+type Again time.Duration
+
+func (a Again) Error() string { return "reconcile again in " + time.Duration(a).String() }
 
 // Controller is one loop.
 type Controller struct {
@@ -126,6 +134,9 @@ func (l *loop) work(ctx context.Context) {
 		l.forgetCauses(key)
 		if err := l.Reconcile(ctx, key, func(cause string) { l.await(key, cause) }); err == nil {
 			l.queue.Forget(key)
+		} else if again, ok := errors.AsType[Again](err); ok {
+			l.queue.Forget(key)
+			l.queue.AddAfter(key, time.Duration(again))
 		} else if ctx.Err() == nil {
 			klog.ErrorS(err, "Reconciling failed; trying again", "controller", l.Name, "key", key)
 			l.queue.AddRateLimited(key)

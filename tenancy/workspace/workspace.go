@@ -45,6 +45,8 @@ type Manager struct {
 	Authorizer *authz.Authorizer
 	// SettleBinding completes the bindings that a type brings.
 	SettleBinding controller.Settle[*apisv1alpha2.APIBinding]
+	// AdmitMount decides whether the caller may create a Workspace with that mount.
+	AdmitMount func(context.Context, *tenancyv1alpha1.Workspace) error
 	// ExternalURL starts every published URL.
 	ExternalURL string
 }
@@ -70,7 +72,7 @@ func (m *Manager) workspaceKind() registry.API {
 	kind.Admit = m.admit
 	kind.Computed = map[string]func(context.Context) (*tenancyv1alpha1.Workspace, error){"~": m.home}
 	kind.Commit = func(ctx context.Context, txn *store.Txn, workspace, old *tenancyv1alpha1.Workspace) error {
-		if old == nil {
+		if old == nil && workspace.Spec.Mount == nil {
 			return m.create(txn, tenancy.ClusterFrom(ctx), workspace)
 		}
 		return m.settle(txn, tenancy.ClusterFrom(ctx), workspace, controller.Never)
@@ -99,6 +101,9 @@ func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.W
 		return // admit refuses
 	}
 	workspace.Spec.Cluster, workspace.Spec.URL = newID(), m.url(parent.Path.Join(workspace.Name))
+	if workspace.Spec.Mount != nil {
+		workspace.Spec.Cluster = ""
+	}
 	workspace.Spec.Type = m.completeType(parent, workspace.Spec.Type)
 	tenancy.Annotate(workspace, tenancy.PathAnnotation, "")
 	caller, _ := request.UserFrom(ctx)
@@ -135,12 +140,12 @@ func (m *Manager) admit(ctx context.Context, workspace, old *tenancyv1alpha1.Wor
 	if _, err := tenancy.ParsePath(parent.Path.Join(workspace.Name).String()); err != nil {
 		return invalid(field.Invalid(field.NewPath("metadata", "name"), workspace.Name, "the workspace's path would be too deep: "+err.Error()))
 	}
-	if workspace.Spec.Mount != nil {
-		return invalid(field.Forbidden(field.NewPath("spec", "mount"), "mounts are not supported"))
-	}
 	caller, _ := request.UserFrom(ctx)
 	if err := m.checkType(caller, parent, *workspace.Spec.Type); err != nil {
 		return refuse(err)
+	}
+	if workspace.Spec.Mount != nil {
+		return m.AdmitMount(ctx, workspace)
 	}
 	return nil
 }
@@ -170,7 +175,11 @@ func (m *Manager) create(txn *store.Txn, parentID logicalcluster.Name, workspace
 }
 
 // settle keeps a Workspace and its LogicalCluster in step.
-func (m *Manager) settle(txn *store.Txn, _ logicalcluster.Name, workspace *tenancyv1alpha1.Workspace, await controller.Await) error {
+func (m *Manager) settle(txn *store.Txn, parent logicalcluster.Name, workspace *tenancyv1alpha1.Workspace, await controller.Await) error {
+	if workspace.Spec.Mount != nil {
+		m.settleMount(parent, workspace)
+		return nil
+	}
 	id := logicalcluster.Name(workspace.Spec.Cluster)
 	self, err := store.LogicalClusters.Get(txn, id, "", corev1alpha1.LogicalClusterName)
 	if self == nil {

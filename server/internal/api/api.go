@@ -29,6 +29,7 @@ import (
 	"github.com/warren-gateway/warren/server/internal/custom"
 	"github.com/warren-gateway/warren/server/internal/egress"
 	"github.com/warren-gateway/warren/server/internal/encryption"
+	"github.com/warren-gateway/warren/server/internal/mount"
 	"github.com/warren-gateway/warren/server/internal/proxy"
 	"github.com/warren-gateway/warren/server/internal/secrecy"
 	"github.com/warren-gateway/warren/server/internal/serviceaccount"
@@ -72,6 +73,7 @@ type API struct {
 	rbac      *authz.Authorizer
 	rights    *access.Rights
 	services  *proxy.Services
+	mounts    *mount.Mounts
 
 	draining   context.Context
 	drain      context.CancelFunc
@@ -100,11 +102,13 @@ func (a *API) start(ctx context.Context) (err error) {
 	}
 	a.rbac = authz.New(a.store, a.directory)
 	a.services = proxy.NewServices(a.store, a.config.Egress)
+	a.mounts = mount.New(a.store, a.directory, a.rbac, a.config.Egress)
 	a.rights = &access.Rights{Store: a.store, Directory: a.directory, Authorizer: a.rbac}
 	a.quotas = &quota.Manager{Store: a.store, Directory: a.directory}
 	exports := &export.Manager{Store: a.store, Directory: a.directory, Authorizer: a.rbac, ExternalURL: a.config.ExternalURL}
 	workspaces := &workspace.Manager{
 		Store: a.store, Directory: a.directory, Authorizer: a.rbac, SettleBinding: exports.SettleBinding, ExternalURL: a.config.ExternalURL,
+		AdmitMount: a.mounts.Admit,
 	}
 
 	catalog, err := registry.NewCatalog(a.store, slices.Concat(a.ordinaryKinds(), a.rights.APIs(), registration.APIs(a.store), workspaces.APIs(), exports.APIs(), a.quotas.APIs())...)
@@ -131,7 +135,7 @@ func (a *API) start(ctx context.Context) (err error) {
 
 	ctx, a.stop = context.WithCancel(context.WithoutCancel(ctx))
 	a.background.Go(func() {
-		controller.Run(ctx, a.store, slices.Concat(workspaces.Controllers(), exports.Controllers(), cleaner.Controllers(), a.accounts.Controllers(), a.rights.Controllers(), a.quotas.Controllers())...)
+		controller.Run(ctx, a.store, slices.Concat(workspaces.Controllers(), a.mounts.Controllers(), exports.Controllers(), cleaner.Controllers(), a.accounts.Controllers(), a.rights.Controllers(), a.quotas.Controllers())...)
 	})
 	return nil
 }
@@ -176,7 +180,7 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 		directory: a.directory,
 		quotas:    a.quotas,
 		finders: map[tenancy.Service]site.Finder{
-			tenancy.WorkspaceService:    site.Workspaces(a.directory, a.rbac),
+			tenancy.WorkspaceService:    a.mounts.Beside(site.Workspaces(a.directory, a.rbac)),
 			tenancy.ExportService:       virtual.Exports(a.directory, a.rbac),
 			tenancy.InitializingService: lifecycles,
 			tenancy.TerminatingService:  lifecycles,
@@ -197,5 +201,6 @@ func (a *API) Close() {
 	a.stop()
 	a.background.Wait()
 	a.services.Close()
+	a.mounts.Close()
 	a.store.Close()
 }

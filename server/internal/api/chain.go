@@ -82,8 +82,8 @@ func servedAtSite(r *http.Request, name schema.GroupVersionResource) (served, na
 	return false, false
 }
 
-func isLongRunning(_ *http.Request, info *request.RequestInfo) bool {
-	return info.IsResourceRequest && info.Verb == "watch" || tenancy.IsProxy(info)
+func isLongRunning(r *http.Request, info *request.RequestInfo) bool {
+	return info.IsResourceRequest && info.Verb == "watch" || isStream(r, info)
 }
 
 // withEnding ends long-running requests when the server drains.

@@ -17,6 +17,7 @@ import (
 	"github.com/warren-gateway/warren/openapi"
 	"github.com/warren-gateway/warren/server/internal/access"
 	"github.com/warren-gateway/warren/server/internal/custom"
+	"github.com/warren-gateway/warren/server/internal/mount"
 	"github.com/warren-gateway/warren/server/internal/proxy"
 	"github.com/warren-gateway/warren/server/internal/serviceaccount"
 	"github.com/warren-gateway/warren/tenancy"
@@ -65,6 +66,9 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
 	if err := enter(ctx, at); err != nil {
 		return err
 	}
+	if mounted, ok := at.(*mount.Site); ok {
+		return g.forward(w, r, mounted.Serve)
+	}
 	info, _ := request.RequestInfoFrom(ctx)
 	if !info.IsResourceRequest {
 		return g.serveDocument(w, r, at)
@@ -75,7 +79,7 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if tenancy.IsProxy(info) {
-		return g.services.Serve(w, r, publicPrefix(r))
+		return g.forward(w, r, g.services.Serve)
 	}
 	handler := g.builtin[registry.Route{GroupVersionResource: resource.GroupVersionResource, Subresource: info.Subresource}]
 	if resource.Definition != nil {

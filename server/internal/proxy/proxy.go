@@ -58,7 +58,7 @@ type Route struct {
 
 func (route Route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer ignoreHangUp(r.Context())
-	duplex := false
+	var duplex, openEnded bool
 	(&httputil.ReverseProxy{
 		Transport:     route.Transport,
 		Rewrite:       route.rewrite,
@@ -72,29 +72,40 @@ func (route Route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			}
 			// Otherwise HTTP/1.1 discards the rest of an upload when the answer begins.
 			duplex = r.ProtoMajor == 1 && r.ContentLength != 0 && http.NewResponseController(w).EnableFullDuplex() == nil
+			openEnded = answer.ContentLength < 0
 			route.keepRedirectInside(answer.Header, r.Host)
 			yieldHeaders(w.Header(), answer.Header)
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			if draining(r.Context()) {
-				status.Write(w, r, apierrors.NewServiceUnavailable("the server is shutting down"))
-				return
-			}
-			status.Write(w, r, route.Explain(err))
+			status.Write(w, r, cmp.Or(whyEnded(r.Context()), route.Explain(err)))
 		},
 	}).ServeHTTP(w, r)
+	// A backend may finish its stream properly as warren hangs up, though it had more to send.
+	if openEnded && whyEnded(r.Context()) != nil {
+		panic(http.ErrAbortHandler)
+	}
 	if duplex {
 		_ = r.Body.Close() // net/http cannot reuse the connection if this is left to it
 	}
 }
 
-func draining(ctx context.Context) bool { return errors.Is(context.Cause(ctx), http.ErrServerClosed) }
+// whyEnded returns a status if it was the server that ended a request.
+func whyEnded(ctx context.Context) error {
+	cause := context.Cause(ctx)
+	if errors.Is(cause, http.ErrServerClosed) {
+		return apierrors.NewServiceUnavailable("the server is shutting down")
+	}
+	if refusal, ok := errors.AsType[*apierrors.StatusError](cause); ok {
+		return refusal
+	}
+	return nil
+}
 
 // ignoreHangUp keeps a caller who leaves a stream out of the error log. In any
 // other case the abort goes on, so that a cut answer does not look whole.
 func ignoreHangUp(ctx context.Context) {
-	if errors.Is(ctx.Err(), context.Canceled) && !draining(ctx) {
+	if errors.Is(context.Cause(ctx), context.Canceled) {
 		if cause := recover(); cause != nil && cause != http.ErrAbortHandler { //nolint:errorlint // net/http panics with this very value
 			panic(cause)
 		}

@@ -1,0 +1,149 @@
+package mount
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/openapi"
+	"github.com/warren-gateway/warren/server/internal/proxy"
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/authz"
+	"github.com/warren-gateway/warren/tenancy/scoped"
+	"github.com/warren-gateway/warren/tenancy/site"
+	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/store"
+)
+
+// Each mount adds via to a request, so that mounts that lead in a circle come to an end.
+const (
+	via     = "1.1 warren"
+	maxHops = 8
+)
+
+// Site is one mount. Until it has admitted a caller it acts as no Site at all,
+// with no cluster and no APIs, so a stranger cannot tell that it is there.
+type Site struct {
+	mounts    *Mounts
+	parent    logicalcluster.Name
+	workspace *tenancyv1alpha1.Workspace
+}
+
+// Beside returns a Finder of the mounts, for the addresses where workspaces finds nothing.
+func (m *Mounts) Beside(workspaces site.Finder) site.Finder {
+	return func(address tenancy.Address) site.Site {
+		if found := workspaces(address); found != nil {
+			return found
+		}
+		parentPath, name := address.Workspace.Split()
+		parent := m.directory.Resolve(parentPath)
+		if parent == nil {
+			return nil
+		}
+		// What cannot be read is not found.
+		if workspace, _ := store.Workspaces.Get(m.store, parent.ID, "", name); isLive(workspace) {
+			return &Site{mounts: m, parent: parent.ID, workspace: workspace}
+		}
+		return nil
+	}
+}
+
+// Cluster is empty: nothing is stored for a mount, and no tenant may impersonate there.
+func (*Site) Cluster() logicalcluster.Name { return "" }
+
+// APIs is empty, because only the target knows them.
+func (*Site) APIs() *apiset.Set { return nil }
+
+// Admits asks for the verb access on the Workspace, and for the groups that a child in its place would require.
+func (s *Site) Admits(_ context.Context, caller user.Info) bool {
+	return s.mounts.access.May(s.parent, caller, "access", store.Workspaces.Resource(), s.workspace.Name) &&
+		authz.InGroupsAbroad(caller, s.workspace.Annotations[tenancy.RequiredGroupsAnnotation])
+}
+
+// Unusable says that warren serves nothing here itself; see [Site.Serve].
+func (s *Site) Unusable() error {
+	return status.Forbidden("workspace %q is a mount, which only forwards requests", s.workspace.Name)
+}
+
+// Open opens nothing.
+func (s *Site) Open(schema.GroupVersionResource, string) (*apiset.Resource, scoped.Scope, error) {
+	return nil, scoped.Scope{}, s.Unusable()
+}
+
+// Authorize allows nothing: the target decides.
+func (s *Site) Authorize(context.Context, authorizer.Attributes) error { return s.Unusable() }
+
+// Serve forwards the request of an admitted caller, who sees the mount at prefix.
+func (s *Site) Serve(w http.ResponseWriter, r *http.Request, prefix string) error {
+	address := tenancy.AddressFrom(r.Context())
+	info, _ := request.RequestInfoFrom(r.Context())
+	caller, _ := request.UserFrom(r.Context())
+	name := "mounted workspace " + status.Quote(address.Workspace.String())
+	if climbs(address.Rest) {
+		return apierrors.NewBadRequest("a path in " + name + ` cannot have a ".." segment`)
+	}
+	if strings.Count(strings.Join(r.Header["Via"], ","), via) >= maxHops {
+		return status.New(http.StatusLoopDetected, metav1.StatusReasonInternalError, "the request has passed %d mounts, which probably lead in a circle", maxHops)
+	}
+	if openapi.WithholdIndex(w, r, info.Path) {
+		return nil
+	}
+	to, err := s.mounts.target(s.parent, s.workspace.Spec.Mount.Reference)
+	if err != nil {
+		return apierrors.NewServiceUnavailable(name + " is unavailable: " + err.Error())
+	}
+	header := to.credential.Clone()
+	header.Set("Via", via)
+	if err := impersonate(header, caller); err != nil {
+		return err
+	}
+	proxy.Route{
+		Transport: to.transport, Backend: to.url, Base: prefix, Rest: address.Rest, Header: header,
+		Check: func(answer *http.Response) error {
+			// Passed on, it would tell the caller that their own login has failed.
+			if answer.StatusCode == http.StatusUnauthorized && info.Subresource != "proxy" {
+				return errCredentialRefused
+			}
+			return nil
+		},
+		Explain: func(err error) error {
+			if isRefusal(err) {
+				return status.Forbidden("%s is unavailable: %s", name, whyUnreachable(err))
+			}
+			return proxy.BadGateway("%s is unavailable: %s", name, whyUnreachable(err))
+		},
+	}.ServeHTTP(w, r)
+	return nil
+}
+
+// climbs reports whether a server that cleans paths could take one out of the kubeconfig's URL.
+func climbs(escapedPath string) bool {
+	path, err := url.PathUnescape(escapedPath)
+	return err != nil || slices.Contains(strings.Split(path, "/"), "..")
+}
+
+// impersonate names the caller to the target. UID and extras are left out, so
+// that the right to impersonate users and groups is enough there.
+func impersonate(header http.Header, caller user.Info) error {
+	name, groups := authz.Abroad(caller)
+	// A header loses the spaces around its value, and with no name the credential would act as itself.
+	if slices.ContainsFunc(append([]string{name}, groups...), func(word string) bool { return word == "" || word != strings.TrimSpace(word) }) {
+		return status.Forbidden("user %s cannot use a mount: another server would misread the name or one of the groups", status.Quote(caller.GetName()))
+	}
+	header.Set(authenticationv1.ImpersonateUserHeader, name)
+	header[authenticationv1.ImpersonateGroupHeader] = groups
+	return nil
+}
