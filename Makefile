@@ -6,7 +6,7 @@ GOLANGCI_LINT ?= $(if $(shell command -v golangci-lint),golangci-lint,$(CURDIR)/
 MODULES := . $(patsubst %/go.mod,%,$(wildcard test/*/go.mod))
 KUBECTLS := bin/kubectl bin/kubectl-1.23
 
-.PHONY: build run test test-race lint demo
+.PHONY: build run test test-race test-faults lint demo
 
 build:
 	go build -o bin/warren ./cmd/warren
@@ -21,6 +21,9 @@ test: build $(KUBECTLS)
 
 test-race: build $(KUBECTLS)
 	go test -count=1 -race -timeout=30m ./...
+
+test-faults: build
+	go test -count=1 -timeout=30m -v -run KeepTheGuarantees\|KeepsTheGuarantees ./test/faults -faults=100
 
 lint: $(if $(findstring $(PINNED_LINTER),$(GOLANGCI_LINT)),$(PINNED_LINTER))
 	for module in $(MODULES); do (cd $$module && go vet ./... && "$(GOLANGCI_LINT)" run ./...) || exit; done

@@ -20,9 +20,11 @@ import (
 //	options.SecurePort = 8443
 type Options struct {
 	Storage
+	Replica
 	Serving
 	Authentication
 	Egress
+	Limits
 	ServiceAccounts
 	Audit
 	Encryption

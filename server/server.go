@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/client-go/rest"
 
 	"github.com/warren-gateway/warren/config"
@@ -51,7 +52,7 @@ type Server struct {
 	audit       auditlog.Log
 	encryption  encryption.Providers
 	certificate *pki.Keeper
-	etcd        *etcd.Embedded
+	etcd        *clientv3.Client
 	api         *api.API
 	https       *serving.HTTPS
 
@@ -184,10 +185,18 @@ func (s *Server) loadCertificate(context.Context) (err error) {
 }
 
 func (s *Server) startEtcd(ctx context.Context) (err error) {
-	if s.etcd, err = etcd.Start(ctx, s.dir.Path("etcd")); err != nil {
+	if len(s.options.EtcdServers) > 0 {
+		if s.etcd, err = etcd.Connect(ctx, s.options.Replica); err == nil {
+			s.undo = append(s.undo, s.etcd.Close)
+		}
 		return err
 	}
-	s.onClose(s.etcd.Close)
+	embedded, err := etcd.Start(ctx, s.dir.Path(rootdir.Etcd), s.options.EmbeddedEtcdQuotaBackendBytes)
+	if err != nil {
+		return err
+	}
+	s.etcd = embedded.Client()
+	s.onClose(embedded.Close)
 	return nil
 }
 
@@ -197,7 +206,9 @@ func (s *Server) startAPI(ctx context.Context) (err error) {
 		return err
 	}
 	s.api, err = api.New(ctx, api.Config{
-		Etcd:        s.etcd.Client(),
+		Etcd:        s.etcd,
+		Replica:     len(s.options.EtcdServers) > 0,
+		Limits:      s.options.Limits,
 		ExternalURL: cmp.Or(s.options.ExternalURL, s.URL()),
 		Users:       s.users,
 		Accounts:    s.accounts,

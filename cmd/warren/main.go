@@ -31,6 +31,14 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see '%s --help')", err, command.CommandPath())
 	})
-	root.AddCommand(newStartCommand())
+	root.SetOut(os.Stdout)
+	root.AddCommand(newStartCommand(), newSnapshotCommand(), newCompactCommand(), newWorkspaceCommand())
 	return root
+}
+
+// group is a command that only holds others. A word that is none of them is an error.
+func group(name, summary string, commands ...*cobra.Command) *cobra.Command {
+	parent := &cobra.Command{Use: name, Short: summary, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error { return command.Help() }}
+	parent.AddCommand(commands...)
+	return parent
 }

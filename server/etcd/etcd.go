@@ -1,6 +1,6 @@
-// Package etcd runs the etcd that warren embeds: one member, in this process,
-// reached by function calls instead of a socket. A write that has returned is
-// on disk.
+// Package etcd gives a server its etcd: the embedded one, a single member in
+// this process that is reached by function calls instead of a socket, or an
+// external cluster that replicas share. A write that has returned is on disk.
 //
 // It is not for use outside warren.
 package etcd
@@ -23,6 +23,13 @@ import (
 	"go.uber.org/zap/zapcore"
 )
 
+const (
+	// maxRequestBytes fits an object of 1.5 MiB and the records written with it.
+	maxRequestBytes = 4 << 20
+	// keptHistory is how long a past revision can be read.
+	keptHistory = 5 * time.Minute
+)
+
 // Embedded is a running etcd.
 type Embedded struct {
 	member    *embed.Etcd
@@ -33,11 +40,11 @@ type Embedded struct {
 // Start runs an etcd with its data in dir, which it creates if need be, and
 // returns once it takes requests. ctx bounds only the start. The caller must
 // see to it that no other etcd uses dir.
-func Start(ctx context.Context, dir string) (*Embedded, error) {
+func Start(ctx context.Context, dir string, quotaBytes int64) (*Embedded, error) {
 	if err := createIfMissing(ctx, dir); err != nil {
 		return nil, fmt.Errorf("cannot create etcd's data in %q: %w", dir, err)
 	}
-	member, err := startMember(ctx, dir, errorLogger())
+	member, err := startMember(ctx, memberConfig(dir, quotaBytes, errorLogger()))
 	if err != nil {
 		return nil, fmt.Errorf("cannot start etcd in %q: %w", dir, err)
 	}
@@ -55,7 +62,7 @@ func createIfMissing(ctx context.Context, dir string) error {
 	if err := os.RemoveAll(staging); err != nil {
 		return err
 	}
-	member, err := startMember(ctx, staging, zap.NewNop())
+	member, err := startMember(ctx, memberConfig(staging, 0, zap.NewNop()))
 	if err != nil {
 		return err
 	}
@@ -70,8 +77,8 @@ func createIfMissing(ctx context.Context, dir string) error {
 	return errors.Join(parent.Sync(), parent.Close(), os.Remove(staging))
 }
 
-func startMember(ctx context.Context, dir string, logger *zap.Logger) (*embed.Etcd, error) {
-	member, err := embed.StartEtcd(memberConfig(dir, logger))
+func startMember(ctx context.Context, settings *embed.Config) (*embed.Etcd, error) {
+	member, err := embed.StartEtcd(settings)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +107,7 @@ func (e *Embedded) Close() {
 	})
 }
 
-func memberConfig(dir string, logger *zap.Logger) *embed.Config {
+func memberConfig(dir string, quotaBytes int64, logger *zap.Logger) *embed.Config {
 	c := embed.NewConfig()
 	c.Dir = dir
 	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logger)
@@ -113,12 +120,12 @@ func memberConfig(dir string, logger *zap.Logger) *embed.Config {
 	c.TickMs, c.ElectionMs = 10, 100
 	c.SnapshotCatchUpEntries = 100
 
-	c.QuotaBackendBytes = 8 << 30
-	c.MaxRequestBytes = 4 << 20 // an object of 1.5 MiB and the records written with it
+	c.QuotaBackendBytes = quotaBytes
+	c.MaxRequestBytes = maxRequestBytes
 	c.MaxTxnOps = 1024
 
 	c.AutoCompactionMode = embed.CompactorModePeriodic
-	c.AutoCompactionRetention = "5m"
+	c.AutoCompactionRetention = keptHistory.String()
 	// An idle watch must hear of new revisions before its own is compacted away.
 	c.WatchProgressNotifyInterval = 5 * time.Second
 	return c

@@ -11,13 +11,14 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server/etcd"
 	"github.com/warren-gateway/warren/test/testetcd"
 )
 
 func start(t *testing.T, dir string) *etcd.Embedded {
 	t.Helper()
-	embedded, err := etcd.Start(t.Context(), dir)
+	embedded, err := etcd.Start(t.Context(), dir, config.DefaultQuotaBytes)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -72,7 +73,7 @@ func TestACancelledStartLeavesTheDirectoryUsable(t *testing.T) {
 	dir := t.TempDir()
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if embedded, err := etcd.Start(ctx, dir); err == nil {
+	if embedded, err := etcd.Start(ctx, dir, config.DefaultQuotaBytes); err == nil {
 		embedded.Close() // it was ready before it looked at ctx
 	} else if !errors.Is(err, context.Canceled) {
 		t.Fatal(err)

@@ -62,7 +62,22 @@ func (s *Storage) put(ctx context.Context, txn *store.Txn, t target, object, old
 	if err != nil {
 		return nil, err
 	}
+	// Marking an object for deletion is how space is freed, so that always fits.
+	if growth := len(t.key) + len(value) - txn.Get(t.key).Size(); growth > 0 && t.GuardGrowth != nil && !marks(txn.Get(t.key), object) {
+		if err := t.GuardGrowth(t.cluster, growth); err != nil {
+			return nil, err
+		}
+	}
 	return value, txn.Put(t.key, value, time.Duration(ttl)*time.Second)
+}
+
+// marks reports whether storing an object is what begins its deletion.
+func marks(stored *store.Record, object runtime.Object) bool {
+	if accessor, err := meta.Accessor(object); err != nil || stored == nil || accessor.GetDeletionTimestamp() == nil {
+		return false
+	}
+	before, err := stored.Metadata()
+	return err == nil && before.DeletionTimestamp == nil
 }
 
 // GuaranteedUpdate applies update to the current object until that succeeds.

@@ -37,19 +37,12 @@ func (h *history) add(change *Change) {
 		}
 	}
 	h.changes = append(h.changes, change)
-	h.bytes += replacedBytes(change)
+	h.bytes += change.Old.Size()
 	for len(h.changes) > historyChanges || h.bytes > historyBytes {
 		oldest := h.changes[0]
 		h.changes[0], h.changes = nil, h.changes[1:]
-		h.first, h.floor, h.bytes = h.first+1, oldest.Revision, h.bytes-replacedBytes(oldest)
+		h.first, h.floor, h.bytes = h.first+1, oldest.Revision, h.bytes-oldest.Old.Size()
 	}
-}
-
-func replacedBytes(change *Change) int {
-	if change.Old == nil {
-		return 0
-	}
-	return len(change.Old.Value)
 }
 
 // restart forgets everything, and makes every open feed expire.

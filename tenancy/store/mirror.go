@@ -37,9 +37,11 @@ type Page struct {
 // revision, or of the latest if that is zero.
 func (s *Store) ScanAt(ctx context.Context, keys Range, revision, limit int64) (Page, error) {
 	start, end := keys.bounds()
+	ctx, cancel := s.bounded(ctx)
+	defer cancel()
 	reply, err := s.etcd.Get(ctx, start, clientv3.WithRange(end), clientv3.WithRev(revision), clientv3.WithLimit(limit))
 	if err != nil {
-		return Page{}, explain(err)
+		return Page{}, explain(err, unreachable)
 	}
 	page := Page{Revision: revision, Remaining: reply.Count - int64(len(reply.Kvs))}
 	if revision == 0 {
@@ -113,11 +115,17 @@ func (s *Store) follow(ctx context.Context) {
 }
 
 func (s *Store) watch(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
+	// A member that has lost its cluster ends the watch, which then moves to another.
+	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
 	for reply := range s.etcd.Watch(ctx, rootPrefix, clientv3.WithPrefix(), clientv3.WithRev(s.Revision()+1)) {
 		if err := reply.Err(); err != nil {
 			return err
+		}
+		if reply.IsProgressNotify() {
+			s.mu.Lock()
+			s.advance(max(s.revision, reply.Header.Revision))
+			s.mu.Unlock()
 		}
 		// etcd never splits a revision between replies, but one may hold several.
 		for events := reply.Events; len(events) > 0; {
@@ -173,9 +181,13 @@ func (s *Store) index(changes []*Change) {
 			s.byKey.Delete(change.Old)
 			s.byCluster.Delete(change.Old)
 		}
+		cluster := change.Record().Cluster
+		if s.bytes[cluster] += int64(change.New.Size() - change.Old.Size()); s.bytes[cluster] == 0 {
+			delete(s.bytes, cluster)
+		}
 	}
 	for _, observer := range s.observers {
-		observer(changes)
+		(*observer)(changes)
 	}
 }
 

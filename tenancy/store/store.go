@@ -13,6 +13,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -58,6 +59,8 @@ type BindingIndex func(logicalcluster.Name) []*tenancy.Binding
 // Store is the mirror and the way to write through it.
 type Store struct {
 	etcd   *clientv3.Client
+	shared bool
+	reads  revisionReads
 	leases leases
 	stop   context.CancelFunc
 	done   chan struct{}
@@ -69,7 +72,8 @@ type Store struct {
 	advanced  chan struct{} // closed and replaced whenever revision grows
 	byKey     *btree.BTreeG[*Record]
 	byCluster *btree.BTreeG[*Record]
-	observers []Observer
+	bytes     map[logicalcluster.Name]int64
+	observers []*Observer
 	bindings  BindingIndex
 	history   history
 }
@@ -90,6 +94,7 @@ func Open(ctx context.Context, etcd *clientv3.Client, options ...Option) (*Store
 		}),
 		bindings: func(logicalcluster.Name) []*tenancy.Binding { return nil },
 		history:  newHistory(),
+		bytes:    map[logicalcluster.Name]int64{},
 	}
 	for _, option := range options {
 		option(s)
@@ -116,8 +121,9 @@ func (s *Store) Close() {
 	<-s.done
 }
 
-// Observe tells observer of everything stored, as creations, and then of every change.
-func (s *Store) Observe(observer Observer) {
+// Observe tells observer of everything stored, as creations, and then of
+// every change until stop is called.
+func (s *Store) Observe(observer Observer) (stop func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	all, changes := make([]Change, 0, s.byKey.Len()), make([]*Change, 0, s.byKey.Len())
@@ -127,7 +133,12 @@ func (s *Store) Observe(observer Observer) {
 		return true
 	})
 	observer(changes)
-	s.observers = append(s.observers, observer)
+	s.observers = append(s.observers, &observer)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.observers = slices.DeleteFunc(s.observers, func(other *Observer) bool { return other == &observer })
+	}
 }
 
 // UseBindings sets where changes get their bindings from. Call it before serving.
@@ -160,6 +171,8 @@ func (s *Store) Wait(ctx context.Context, revision int64) error {
 		}
 		select {
 		case <-advanced:
+		case <-s.progressDue():
+			_ = s.etcd.RequestProgress(clientv3.WithRequireLeader(ctx)) // it is asked again if this comes to nothing
 		case <-s.done:
 			return errClosed
 		case <-ctx.Done():
@@ -217,4 +230,19 @@ func (s *Store) InCluster(cluster logicalcluster.Name) []*Record {
 		return true
 	})
 	return records
+}
+
+// BytesIn returns the size of everything that one workspace holds.
+func (s *Store) BytesIn(cluster logicalcluster.Name) int64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.bytes[cluster]
+}
+
+// Size is the length of a record's key and value. The record may be nil.
+func (r *Record) Size() int {
+	if r == nil {
+		return 0
+	}
+	return len(r.Key) + len(r.Value)
 }

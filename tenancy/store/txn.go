@@ -5,13 +5,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/codes"
+	grpcstatus "google.golang.org/grpc/status"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/warren-gateway/warren/tenancy/status"
 )
 
 // MaxValueBytes is the size of the largest stored object, as in Kubernetes.
@@ -61,17 +67,25 @@ func (s *Store) Do(ctx context.Context, build func(*Txn) error) (int64, error) {
 		if len(txn.writes) == 0 {
 			return 0, txn.followUp(ctx)
 		}
-		reply, err := txn.commit(ctx)
+		reply, err := s.commitAndApply(ctx, txn)
 		if err != nil {
-			return 0, explain(err)
-		}
-		if err := s.Wait(ctx, reply.Header.Revision); err != nil {
-			return 0, err
+			return 0, explain(err, unconfirmed)
 		}
 		if reply.Succeeded {
 			return reply.Header.Revision, txn.followUp(ctx)
 		}
 	}
+}
+
+// commitAndApply returns once the mirror shows the outcome: the Txn's writes, or those that it lost to.
+func (s *Store) commitAndApply(ctx context.Context, txn *Txn) (*clientv3.TxnResponse, error) {
+	ctx, cancel := s.bounded(ctx)
+	defer cancel()
+	reply, err := txn.commit(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return reply, s.Wait(ctx, reply.Header.Revision)
 }
 
 // Get returns the record at a key, or nil, and makes the Txn depend on that.
@@ -169,14 +183,24 @@ func (t *Txn) commit(ctx context.Context) (*clientv3.TxnResponse, error) {
 }
 
 // explain turns etcd's errors into statuses that a client can act on.
-func explain(err error) error {
+// silent words the case that etcd gave no answer.
+func explain(err error, silent func(error) error) error {
 	switch {
 	case errors.Is(err, rpctypes.ErrCompacted):
 		return apierrors.NewResourceExpired("too old resource version: it has been compacted; list again")
 	case errors.Is(err, rpctypes.ErrFutureRev):
 		return apierrors.NewBadRequest("the continue token names a revision that does not exist; list again")
 	case errors.Is(err, rpctypes.ErrRequestTooLarge):
-		return apierrors.NewRequestEntityTooLargeError("the write is larger than etcd accepts")
+		return apierrors.NewRequestEntityTooLargeError("the write is larger than etcd's --max-request-bytes")
+	case errors.Is(err, rpctypes.ErrTooManyOps):
+		return apierrors.NewRequestEntityTooLargeError("the write touches more keys than etcd's --max-txn-ops")
+	case errors.Is(err, rpctypes.ErrNoSpace):
+		return status.New(http.StatusInsufficientStorage, metav1.StatusReasonInternalError, "etcd has filled its quota, and takes only reads and deletions "+
+			"until the server's admin frees space: with `warren compact` for the embedded etcd, or etcdctl for an external one")
+	}
+	refusal, isEtcds := errors.AsType[rpctypes.EtcdError](err)
+	if errors.Is(err, context.DeadlineExceeded) || grpcstatus.Code(err) == codes.Unavailable || isEtcds && refusal.Code() == codes.Unavailable {
+		return silent(err)
 	}
 	return err
 }

@@ -15,6 +15,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	kms "k8s.io/kms/pkg/service"
 
+	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server"
 	"github.com/warren-gateway/warren/server/etcd"
 	"github.com/warren-gateway/warren/test/testserver"
@@ -41,7 +42,7 @@ func encryptionWith(t *testing.T, providers ...string) testserver.Option {
 func encryptionExpect(t *testing.T, running *testserver.Server, prefix string) {
 	t.Helper()
 	running.Stop(t)
-	stored := authnMust(etcd.Start(t.Context(), filepath.Join(running.Options.RootDirectory, "etcd")))
+	stored := authnMust(etcd.Start(t.Context(), filepath.Join(running.Options.RootDirectory, "etcd"), config.DefaultQuotaBytes))
 	defer stored.Close()
 	encrypted := 0
 	for _, kv := range authnMust(stored.Client().Get(t.Context(), "/warren/", clientv3.WithPrefix())).Kvs {

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server/etcd"
 	"github.com/warren-gateway/warren/test/testserver"
 )
@@ -23,7 +24,7 @@ import (
 func leftoverEtcd(t *testing.T, server *testserver.Server, look func(*clientv3.Client)) {
 	t.Helper()
 	server.Stop(t)
-	embedded, err := etcd.Start(t.Context(), filepath.Join(server.Options.RootDirectory, "etcd"))
+	embedded, err := etcd.Start(t.Context(), filepath.Join(server.Options.RootDirectory, "etcd"), config.DefaultQuotaBytes)
 	if err != nil {
 		t.Fatal(err)
 	}

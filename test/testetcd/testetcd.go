@@ -8,13 +8,14 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server/etcd"
 )
 
 // Start returns the client of a new, empty etcd that stops when the test ends.
 func Start(t testing.TB) *clientv3.Client {
 	t.Helper()
-	embedded, err := etcd.Start(t.Context(), t.TempDir())
+	embedded, err := etcd.Start(t.Context(), t.TempDir(), config.DefaultQuotaBytes)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -12,13 +12,16 @@ import (
 	"net/url"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
+	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/openapi"
+	"github.com/warren-gateway/warren/server/etcd"
 	"github.com/warren-gateway/warren/server/internal/access"
 	"github.com/warren-gateway/warren/server/internal/admit"
 	"github.com/warren-gateway/warren/server/internal/admit/registration"
@@ -51,6 +54,9 @@ import (
 // Config is what the API needs from the process around it.
 type Config struct {
 	Etcd *clientv3.Client
+	// Replica says that other servers may share Etcd.
+	Replica bool
+	Limits  config.Limits
 	// ExternalURL starts every published URL, and has no trailing slash.
 	ExternalURL string
 	Users       *authn.Methods
@@ -79,15 +85,16 @@ type API struct {
 	drain      context.CancelFunc
 	stop       context.CancelFunc
 	background sync.WaitGroup
+	leading    atomic.Bool
 }
 
 // New loads the stored data and returns once the API is ready. ctx bounds only that.
-func New(ctx context.Context, config Config) (*API, error) {
-	data, err := store.Open(ctx, config.Etcd, store.Encrypting(config.Encryption.Transformers()))
+func New(ctx context.Context, c Config) (*API, error) {
+	data, err := store.Open(ctx, c.Etcd, store.Encrypting(c.Encryption.Transformers()), store.Shared(c.Replica))
 	if err != nil {
 		return nil, err
 	}
-	a := &API{config: config, store: data, directory: directory.New()}
+	a := &API{config: c, store: data, directory: directory.New()}
 	a.draining, a.drain = context.WithCancel(context.Background())
 	if err := a.start(ctx); err != nil {
 		data.Close()
@@ -133,11 +140,28 @@ func (a *API) start(ctx context.Context) (err error) {
 	}
 	a.Handler = withExternalPath(a.router(gate), external.EscapedPath())
 
+	controllers := slices.Concat(workspaces.Controllers(), a.mounts.Controllers(), exports.Controllers(), cleaner.Controllers(),
+		a.accounts.Controllers(), a.rights.Controllers(), a.quotas.Controllers())
 	ctx, a.stop = context.WithCancel(context.WithoutCancel(ctx))
-	a.background.Go(func() {
-		controller.Run(ctx, a.store, slices.Concat(workspaces.Controllers(), a.mounts.Controllers(), exports.Controllers(), cleaner.Controllers(), a.accounts.Controllers(), a.rights.Controllers(), a.quotas.Controllers())...)
-	})
+	a.background.Go(func() { a.control(ctx, controllers) })
 	return nil
+}
+
+// control runs the controllers until ctx ends: among replicas, only while this one leads.
+func (a *API) control(ctx context.Context, controllers []controller.Controller) {
+	run := func(ctx context.Context) {
+		a.leading.Store(true)
+		defer a.leading.Store(false)
+		controller.Run(ctx, a.store, controllers...)
+	}
+	if !a.config.Replica {
+		run(ctx)
+		return
+	}
+	etcd.Lead(ctx, a.config.Etcd, store.SystemPrefix+"leader/", func(term context.Context) {
+		a.background.Go(func() { etcd.Compact(term, a.config.Etcd) })
+		run(term)
+	})
 }
 
 func (a *API) ordinaryKinds() []registry.API {
@@ -174,11 +198,16 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 		return nil, err
 	}
 	secrecy.Guard(handlers)
+	limits, err := newLimits(a.config.Limits, a.store, a.directory)
+	if err != nil {
+		return nil, err
+	}
 	lifecycles := virtual.Lifecycles(a.store, a.directory, a.rbac)
 	return &gate{
 		rights:    a.rights,
 		directory: a.directory,
 		quotas:    a.quotas,
+		limits:    limits,
 		finders: map[tenancy.Service]site.Finder{
 			tenancy.WorkspaceService:    a.mounts.Beside(site.Workspaces(a.directory, a.rbac)),
 			tenancy.ExportService:       virtual.Exports(a.directory, a.rbac),

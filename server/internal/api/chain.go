@@ -20,10 +20,10 @@ import (
 
 const requestTimeout = time.Minute
 
-// router leaves paths as they were sent: kubectl
-// writes * as %2A, and cleaning a path would redirect out of a workspace.
+// router leaves paths as they were sent: kubectl writes * as %2A, and cleaning
+// a path would redirect out of a workspace.
 func (a *API) router(gate *gate) *mux.Router {
-	metrics := newMetrics(a.directory)
+	metrics := newMetrics(a.directory, &a.leading)
 	tenants := a.chain(gate, gate, metrics)
 	router := mux.NewRouter().SkipClean(true).UseEncodedPath()
 	router.PathPrefix("/clusters").Handler(tenants)
@@ -31,8 +31,9 @@ func (a *API) router(gate *gate) *mux.Router {
 	for path, handler := range a.publicRoutes() {
 		router.Path(path).Handler(readOnly(handler))
 	}
-	router.Path("/metrics").Handler(a.chain(a.grantedInRoot(readOnly(metrics)), gate, metrics))
+	router.Path(metricsPath).Handler(a.chain(a.grantedInRoot(readOnly(metrics)), gate, metrics))
 	router.PathPrefix(profilesPath).Handler(a.chain(a.grantedInRoot(readOnly(http.HandlerFunc(serveProfile))), gate, metrics))
+	router.Path(snapshotPath).Handler(a.chain(readOnly(http.HandlerFunc(a.serveSnapshot)), gate, metrics))
 	router.NotFoundHandler = tenants
 	return router
 }
@@ -59,11 +60,14 @@ func (a *API) chain(handler http.Handler, gate *gate, metrics *metrics) http.Han
 }
 
 // withSite reads the address and looks up what it leads to. Whether that exists
-// is for the gate to tell, once it knows who asks.
+// is for the gate to tell, once it knows who asks. A replica first catches up.
 func (a *API) withSite(next http.Handler, find site.Finder) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// EscapedPath alone would spell a path anew if it holds a character such as {.
 		address, err := tenancy.ParseAddress(cmp.Or(r.URL.RawPath, r.URL.EscapedPath()))
+		if err == nil && r.URL.Path != metricsPath { // which are needed most when etcd is away
+			err = a.store.Sync(r.Context())
+		}
 		if err != nil {
 			status.Write(w, r, err)
 			return
@@ -83,7 +87,7 @@ func servedAtSite(r *http.Request, name schema.GroupVersionResource) (served, na
 }
 
 func isLongRunning(r *http.Request, info *request.RequestInfo) bool {
-	return info.IsResourceRequest && info.Verb == "watch" || isStream(r, info)
+	return info.IsResourceRequest && info.Verb == "watch" || isStream(r, info) || r.URL.Path == snapshotPath
 }
 
 // withEnding ends long-running requests when the server drains.
@@ -95,6 +99,9 @@ func withEnding(next http.Handler, draining context.Context) http.Handler {
 			defer context.AfterFunc(draining, func() { cancel(http.ErrServerClosed) })()
 			if r.Method == http.MethodHead && info.Verb == "watch" {
 				cancel(nil) // the headers are all there is to send
+			}
+			if info.Verb == "watch" {
+				w = droppingStalls(w)
 			}
 			r = r.WithContext(ctx)
 		}

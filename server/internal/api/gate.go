@@ -36,6 +36,7 @@ type gate struct {
 	directory *directory.Directory
 	rights    *access.Rights
 	quotas    *quota.Manager
+	limits    *limits
 	finders   map[tenancy.Service]site.Finder
 	builtin   map[registry.Route]http.Handler
 	custom    *custom.Handlers
@@ -66,10 +67,15 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
 	if err := enter(ctx, at); err != nil {
 		return err
 	}
+	info, _ := request.RequestInfoFrom(ctx)
+	done, err := g.limits.admit(r, info)
+	if err != nil {
+		return err
+	}
+	defer done()
 	if mounted, ok := at.(*mount.Site); ok {
 		return g.forward(w, r, mounted.Serve)
 	}
-	info, _ := request.RequestInfoFrom(ctx)
 	if !info.IsResourceRequest {
 		return g.serveDocument(w, r, at)
 	}
@@ -87,7 +93,7 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
 			return err
 		}
 	}
-	scope.GuardCreate = g.guardCreate
+	scope.GuardCreate, scope.GuardGrowth = g.guardCreate, g.limits.guardGrowth
 	if info.Subresource != "" { // such as a token, which uses up no quota
 		scope.GuardCreate = g.directory.GuardCreate
 	}
@@ -121,7 +127,7 @@ func (g *gate) serveDocument(w http.ResponseWriter, r *http.Request, at site.Sit
 }
 
 func (g *gate) guardCreate(txn *store.Txn, place store.Place) error {
-	if err := g.directory.GuardCreate(txn, place); err != nil {
+	if err := cmp.Or(g.directory.GuardCreate(txn, place), g.limits.guardCreate(place)); err != nil {
 		return err
 	}
 	return g.quotas.GuardCreate(txn, place)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/felixge/httpsnoop"
 	"github.com/prometheus/client_golang/prometheus"
@@ -17,6 +18,8 @@ import (
 	"github.com/warren-gateway/warren/tenancy/directory"
 )
 
+const metricsPath = "/metrics"
+
 // metrics are one server's own. The stock ones are left unregistered, because
 // their labels carry names that tenants choose.
 type metrics struct {
@@ -27,7 +30,7 @@ type metrics struct {
 	open      prometheus.Gauge
 }
 
-func newMetrics(index *directory.Directory) *metrics {
+func newMetrics(index *directory.Directory, leading *atomic.Bool) *metrics {
 	m := &metrics{
 		builtin: index.Builtin(),
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
@@ -42,6 +45,12 @@ func newMetrics(index *directory.Directory) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m.requests, m.durations, m.open,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "warren_leader", Help: "1 while this server runs the controllers."}, func() float64 {
+			if leading.Load() {
+				return 1
+			}
+			return 0
+		}),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "warren_workspaces", Help: "Workspaces, root included."},
 			func() float64 { return float64(index.Len()) }))
 	m.Handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})

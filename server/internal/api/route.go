@@ -14,6 +14,9 @@ import (
 	"github.com/warren-gateway/warren/tenancy/status"
 )
 
+// maxSelectorBytes bounds what a list costs, as every term is tried on every object.
+const maxSelectorBytes = 64 << 10
+
 var apiMethods = []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
 
 // checkRoute refuses, with the reason, a path or method that a resource does not offer.
@@ -24,6 +27,9 @@ func checkRoute(resource *apiset.Resource, method string, info *request.RequestI
 	}
 	if info.Namespace != "" && !tenancy.IsSegment(info.Namespace) {
 		return apierrors.NewBadRequest(fmt.Sprintf("namespace %s is malformed", status.Quote(info.Namespace)))
+	}
+	if len(info.LabelSelector)+len(info.FieldSelector) > maxSelectorBytes {
+		return apierrors.NewBadRequest(fmt.Sprintf("the selectors are longer than the limit of %d bytes", maxSelectorBytes))
 	}
 	reads := info.Verb == "list" || info.Verb == "watch"
 	if wildcard && !reads {

@@ -5,11 +5,15 @@ package rootdir
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 )
+
+// Etcd is the entry that holds the embedded etcd's data.
+const Etcd = "etcd"
 
 // Dir is a directory that this server holds.
 type Dir struct {
@@ -39,22 +43,29 @@ func (d *Dir) Close() error { return d.lock.Close() }
 // Path returns the path of an entry of the directory.
 func (d *Dir) Path(name string) string { return filepath.Join(d.path, name) }
 
-// WriteFile replaces a file with one that only its owner can read. Readers, and
-// the next start after a power cut, see the old content or the new.
+// WriteFile is [Replace] for an entry of the directory.
 func (d *Dir) WriteFile(name string, content []byte) error {
-	draft, err := os.CreateTemp(d.path, "."+name+"-*")
+	return Replace(d.Path(name), func(out io.Writer) error {
+		_, err := out.Write(content)
+		return err
+	})
+}
+
+// Replace replaces a file with one that only its owner can read. Readers, and
+// the next start after a power cut, see the old content or the new.
+func Replace(path string, write func(io.Writer) error) error {
+	draft, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+"-*")
 	if err != nil {
 		return err
 	}
-	_, err = draft.Write(content)
-	if err = errors.Join(err, draft.Sync(), draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), d.Path(name))
+	if err = errors.Join(write(draft), draft.Sync(), draft.Close()); err == nil {
+		err = os.Rename(draft.Name(), path)
 	}
 	if err != nil {
 		_ = os.Remove(draft.Name()) // err is the cause worth reporting
-		return fmt.Errorf("cannot write %q: %w", d.Path(name), err)
+		return fmt.Errorf("cannot write %q: %w", path, err)
 	}
-	dir, err := os.Open(d.path)
+	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return err
 	}

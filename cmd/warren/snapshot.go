@@ -1,0 +1,51 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/warren-gateway/warren/config"
+	"github.com/warren-gateway/warren/server/backup"
+)
+
+// inRootDirectory gives a command the flag --root-directory.
+func inRootDirectory(command *cobra.Command, run func(command *cobra.Command, dir string, args []string) error) *cobra.Command {
+	dir := command.Flags().String("root-directory", config.DefaultRootDirectory, "the server's `directory`")
+	command.RunE = func(command *cobra.Command, args []string) error { return run(command, *dir, args) }
+	return command
+}
+
+func newSnapshotCommand() *cobra.Command {
+	return group("snapshot", "Back up and restore a server with an embedded etcd",
+		inRootDirectory(&cobra.Command{
+			Use: "save FILE", Short: "Save a running server's data, CA and admin token", Args: cobra.ExactArgs(1),
+		}, func(command *cobra.Command, dir string, args []string) error {
+			command.Printf("Saving the server in %s...\n", shellQuote(dir))
+			if err := backup.Save(command.Context(), dir, args[0]); err != nil {
+				return err
+			}
+			command.Printf("Saved %s. It holds every Secret, so keep it safe.\n", shellQuote(args[0]))
+			return nil
+		}),
+		inRootDirectory(&cobra.Command{
+			Use: "restore FILE", Short: "Make a new root directory from a snapshot", Args: cobra.ExactArgs(1),
+		}, func(command *cobra.Command, dir string, args []string) error {
+			command.Printf("Restoring %s...\n", shellQuote(args[0]))
+			if err := backup.Restore(args[0], dir); err != nil {
+				return err
+			}
+			command.Printf("Restored. Run: warren start --root-directory=%s\n", shellQuote(dir))
+			return nil
+		}))
+}
+
+func newCompactCommand() *cobra.Command {
+	return inRootDirectory(&cobra.Command{
+		Use: "compact", Short: "Free space in a stopped server's embedded etcd, after it has filled its quota", Args: cobra.NoArgs,
+	}, func(command *cobra.Command, dir string, _ []string) error {
+		before, after, err := backup.Compact(command.Context(), dir)
+		if err == nil {
+			command.Printf("The database took %d bytes, and now takes %d.\n", before, after)
+		}
+		return err
+	})
+}

@@ -1,0 +1,268 @@
+package archive
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/warren-gateway/warren/tenancy"
+)
+
+const importAnnotation = "warren.dev/imported-from"
+
+// The stages of an import. Each passes over the whole tree, because a binding
+// can need an export from any part of it. Within one, resources go as listed.
+var stages = []struct {
+	name      string
+	resources []string
+}{
+	{"APIs", []string{
+		"namespaces", "serviceaccounts", "secrets", "customresourcedefinitions.apiextensions.k8s.io", "apiresourceschemas.apis.kcp.io", "apiexports.apis.kcp.io",
+		"workspacetypes.tenancy.kcp.io", // before the children, which may be of these types
+	}},
+	{"bindings", []string{"apibindings.apis.kcp.io", "clusterroles.rbac.authorization.k8s.io", "roles.rbac.authorization.k8s.io"}},
+	{"objects", nil}, // all that no other stage lists
+	// These come last, as they could refuse or change what was there before them.
+	{"rules", []string{
+		"resourcequotas",
+		"validatingadmissionpolicybindings.admissionregistration.k8s.io", "mutatingadmissionpolicybindings.admissionregistration.k8s.io",
+		"validatingwebhookconfigurations.admissionregistration.k8s.io", "mutatingwebhookconfigurations.admissionregistration.k8s.io",
+	}},
+}
+
+// placed is an archived object that now exists.
+type placed struct {
+	client dynamic.ResourceInterface
+	name   string
+	owners []metav1.OwnerReference
+}
+
+// importer is one run of an import. Every step takes what it finds as done, so a run can be repeated.
+type importer struct {
+	*Server
+	*index
+	target string
+	// clusters and uids give the new ID of each archived workspace and object.
+	clusters map[string]string
+	uids     map[types.UID]types.UID
+	owned    []placed
+}
+
+// Import rebuilds an archived tree at a path that is free, or that an earlier
+// import of the same archive made. It writes nothing unless the archive is whole.
+func (s *Server) Import(ctx context.Context, file, path string) error {
+	if parsed, err := tenancy.ParsePath(path); err != nil || parsed.Base() == path {
+		return fmt.Errorf("%q is not the path of a new workspace, such as root:acme", path)
+	}
+	all, err := load(file)
+	if err != nil {
+		return err
+	}
+	im := &importer{Server: s, index: all, target: path, clusters: map[string]string{}, uids: map[types.UID]types.UID{}}
+	for n, stage := range stages {
+		if err := im.linkOwners(ctx); err != nil {
+			return err
+		}
+		for i, w := range all.Workspaces {
+			s.progress("Importing %s: %s (%d of %d)\n", stage.name, im.move(w.Path), i+1, len(all.Workspaces))
+			if n == 0 {
+				err = im.makeWorkspace(ctx, w)
+			}
+			if err == nil {
+				err = im.makeLists(ctx, w, stage.resources)
+			}
+			if err != nil {
+				return fmt.Errorf("importing %s: %w; once that is mended, run the same import again", im.move(w.Path), err)
+			}
+		}
+	}
+	if err := im.linkOwners(ctx); err != nil {
+		return err
+	}
+	s.progress("Imported %s.\n", path)
+	return nil
+}
+
+func (im *importer) makeWorkspace(ctx context.Context, w *workspace) error {
+	parent, name := logicalcluster.NewPath(im.move(w.Path)).Split()
+	client, err := im.at(parent.String())
+	if err != nil {
+		return err
+	}
+	object := &unstructured.Unstructured{Object: map[string]any{"apiVersion": workspaces.GroupVersion().String(), "kind": "Workspace"}}
+	if w.Object != nil {
+		object = im.adapt(w.Object)
+	}
+	object.SetName(name)
+	top := w == im.Workspaces[0]
+	if top {
+		tenancy.Annotate(object, importAnnotation, im.ID)
+	}
+	// Whether these built-in types fit depends on the parent, so one that does not gives way to the default.
+	positional := slices.Contains([]string{"organization", "universal", "team"}, text(object.Object, "spec", "type", "name")) &&
+		text(w.Object.Object, "spec", "type", "path") == tenancy.Root.String()
+	made, _, err := ensure(ctx, client.Resource(workspaces), object)
+	if apierrors.IsForbidden(err) && positional {
+		unstructured.RemoveNestedField(object.Object, "spec", "type")
+		made, _, err = ensure(ctx, client.Resource(workspaces), object)
+	}
+	if err != nil {
+		return err
+	}
+	if top && made.GetAnnotations()[importAnnotation] != im.ID {
+		return fmt.Errorf("that workspace exists, and no import of this archive made it")
+	}
+	im.clusters[w.Cluster] = text(made.Object, "spec", "cluster")
+	if w.Object != nil && !top { // the top's owners stayed behind in its parent
+		im.place(client.Resource(workspaces), w.Object, made)
+	}
+	return nil
+}
+
+// makeLists makes the objects of the named resources, or of all that no stage names.
+func (im *importer) makeLists(ctx context.Context, w *workspace, resources []string) error {
+	client, err := im.at(im.move(w.Path))
+	if err != nil {
+		return err
+	}
+	if resources == nil {
+		for _, l := range w.Lists {
+			if !isStaged(l.name()) {
+				resources = append(resources, l.name())
+			}
+		}
+	}
+	for _, name := range resources {
+		i := slices.IndexFunc(w.Lists, func(l *list) bool { return l.name() == name })
+		if i < 0 {
+			continue
+		}
+		for _, item := range w.Lists[i].items {
+			if err := im.makeObject(ctx, client.Resource(w.Lists[i].resource()).Namespace(item.GetNamespace()), w.Lists[i], &item); err != nil {
+				return fmt.Errorf("%s %q: %w", name, strings.TrimPrefix(item.GetNamespace()+"/"+item.GetName(), "/"), err)
+			}
+		}
+	}
+	return nil
+}
+
+func isStaged(resource string) bool {
+	for _, stage := range stages {
+		if slices.Contains(stage.resources, resource) {
+			return true
+		}
+	}
+	return false
+}
+
+func (im *importer) makeObject(ctx context.Context, client dynamic.ResourceInterface, l *list, archived *unstructured.Unstructured) error {
+	object := im.adapt(archived)
+	if l.resource() == bindings {
+		if twin, err := defaultBindingFor(ctx, client, object); err != nil {
+			return err
+		} else if twin != "" {
+			object.SetName(twin)
+		}
+	}
+	made, existed, err := ensure(ctx, client, object)
+	if err != nil {
+		return err
+	}
+	im.place(client, archived, made)
+	if existed { // the server's own, such as the default namespace, or an earlier run's
+		patch := map[string]any{"metadata": map[string]any{"labels": labels.Merge(nil, object.GetLabels()), "annotations": labels.Merge(nil, object.GetAnnotations())}}
+		if l.name() == "clusterrolebindings.rbac.authorization.k8s.io" {
+			patch["subjects"] = union(objects(made.Object, "subjects"), objects(object.Object, "subjects"))
+		}
+		if err := mergePatch(ctx, client, made.GetName(), patch); err != nil {
+			return err
+		}
+	}
+	if state, has := archived.Object["status"]; has && l.Status {
+		return mergePatch(ctx, client, made.GetName(), map[string]any{"status": state}, "status")
+	}
+	return nil
+}
+
+// defaultBindingFor names the binding, if any, that the workspace's type has already made to the same export.
+func defaultBindingFor(ctx context.Context, client dynamic.ResourceInterface, binding *unstructured.Unstructured) (string, error) {
+	existing, err := client.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return "", err
+	}
+	for _, other := range existing.Items {
+		if reflect.DeepEqual(objects(other.Object, "spec", "reference"), objects(binding.Object, "spec", "reference")) {
+			return other.GetName(), nil
+		}
+	}
+	return "", nil
+}
+
+func union(a, b []map[string]any) []map[string]any {
+	for _, candidate := range b {
+		if !slices.ContainsFunc(a, func(known map[string]any) bool { return reflect.DeepEqual(known, candidate) }) {
+			a = append(a, candidate)
+		}
+	}
+	return a
+}
+
+// ensure looks before it creates, because rules that an earlier run put in place could refuse the create.
+func ensure(ctx context.Context, client dynamic.ResourceInterface, object *unstructured.Unstructured) (made *unstructured.Unstructured, existed bool, err error) {
+	if made, err = client.Get(ctx, object.GetName(), metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		return made, true, err
+	}
+	made, err = client.Create(ctx, object, metav1.CreateOptions{})
+	return made, false, err
+}
+
+func mergePatch(ctx context.Context, client dynamic.ResourceInterface, name string, patch map[string]any, subresource ...string) error {
+	body, err := json.Marshal(patch)
+	if err == nil {
+		_, err = client.Patch(ctx, name, types.MergePatchType, body, metav1.PatchOptions{}, subresource...)
+	}
+	return err
+}
+
+func (im *importer) place(client dynamic.ResourceInterface, archived, made *unstructured.Unstructured) {
+	im.uids[archived.GetUID()] = made.GetUID()
+	if owners := archived.GetOwnerReferences(); len(owners) > 0 {
+		im.owned = append(im.owned, placed{client: client, name: made.GetName(), owners: owners})
+	}
+}
+
+// linkOwners gives objects the references to those of their owners that exist
+// by now. With an old UID in one, the object would be collected as garbage.
+func (im *importer) linkOwners(ctx context.Context) error {
+	var incomplete []placed
+	for _, object := range im.owned {
+		var owners []metav1.OwnerReference
+		for _, owner := range object.owners {
+			if owner.UID = im.uids[owner.UID]; owner.UID != "" {
+				owners = append(owners, owner)
+			}
+		}
+		if len(owners) < len(object.owners) {
+			incomplete = append(incomplete, object)
+		}
+		if len(owners) == 0 {
+			continue
+		}
+		if err := mergePatch(ctx, object.client, object.name, map[string]any{"metadata": map[string]any{"ownerReferences": owners}}); err != nil {
+			return fmt.Errorf("giving %q its owners: %w", object.name, err)
+		}
+	}
+	im.owned = incomplete
+	return nil
+}

@@ -1,0 +1,72 @@
+package etcd
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/concurrency"
+	"k8s.io/klog/v2"
+)
+
+const (
+	// leaseSeconds is how long the controllers rest after their replica dies.
+	leaseSeconds = 5
+	electionRest = 500 * time.Millisecond
+)
+
+// Lead runs work whenever this replica holds the lease under prefix, until ctx
+// ends. work's context ends when the lease is lost. A replica can learn of that
+// late, so work must be safe beside its successor.
+func Lead(ctx context.Context, client *clientv3.Client, prefix string, work func(context.Context)) {
+	for {
+		if err := serveTerm(ctx, client, prefix, work); err != nil && ctx.Err() == nil {
+			klog.ErrorS(err, "Cannot stand for leader; trying again")
+		}
+		select {
+		case <-time.After(electionRest):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func serveTerm(ctx context.Context, client *clientv3.Client, prefix string, work func(context.Context)) error {
+	session, err := concurrency.NewSession(client, concurrency.WithTTL(leaseSeconds), concurrency.WithContext(ctx))
+	if err != nil {
+		return err
+	}
+	defer func() {
+		// Giving the lease up lets a successor start at once. If that fails, it expires.
+		session.Orphan()
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_, _ = client.Revoke(ctx, session.Lease())
+	}()
+	term := session.Ctx()
+
+	// The library's Campaign is not used: once cancelled it resigns without a
+	// deadline, and would hold up a shutdown for as long as etcd is away.
+	key := fmt.Sprintf("%s%x", prefix, session.Lease())
+	if _, err := client.Put(term, key, "", clientv3.WithLease(session.Lease())); err != nil {
+		return err
+	}
+	for {
+		oldest, err := client.Get(term, prefix, clientv3.WithFirstCreate()...)
+		if err != nil || len(oldest.Kvs) == 0 {
+			return err
+		}
+		if string(oldest.Kvs[0].Key) == key {
+			work(term)
+			return nil
+		}
+		awaitChange(term, client, string(oldest.Kvs[0].Key), oldest.Header.Revision)
+	}
+}
+
+func awaitChange(ctx context.Context, client clientv3.Watcher, key string, after int64) {
+	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
+	defer cancel()
+	<-client.Watch(ctx, key, clientv3.WithRev(after+1))
+}

@@ -1,0 +1,122 @@
+// Package fairness shares the server between tenants: it queues their requests
+// fairly, and caps how many each may have open. It keeps nothing for a tenant
+// that has no request in hand.
+package fairness
+
+import (
+	"context"
+	"fmt"
+	"hash/maphash"
+	"runtime"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/util/flowcontrol/fairqueuing"
+	"k8s.io/apiserver/pkg/util/flowcontrol/fairqueuing/eventclock"
+	"k8s.io/apiserver/pkg/util/flowcontrol/fairqueuing/queueset"
+	"k8s.io/apiserver/pkg/util/flowcontrol/metrics"
+	flowrequest "k8s.io/apiserver/pkg/util/flowcontrol/request"
+)
+
+const (
+	// Each tenant is dealt a few of the queues, so that two seldom share them all.
+	queues, handSize = 128, 3
+	// seatsPerCPU is low, because a request that is running competes with every
+	// other, and only one that is queued can be overtaken. Above one, it lets
+	// writes share a sync to disk.
+	seatsPerCPU = 3
+	// seatTime is how long a request keeps its seat. By then it is likely to be
+	// waiting, for a webhook or a slow client, and must not keep others out.
+	seatTime = 50 * time.Millisecond
+	maxWait  = 15 * time.Second
+
+	retryAfterSeconds = 1
+)
+
+// Queue orders requests.
+type Queue struct {
+	set  fairqueuing.QueueSet
+	seed maphash.Seed
+}
+
+// NewQueue returns a Queue in which each tenant can have at least length requests waiting.
+func NewQueue(length int) (*Queue, error) {
+	completer, err := queueset.NewQueueSetFactory(eventclock.Real{}).BeginConstruction(
+		fairqueuing.QueuingConfig{Name: "workspaces", DesiredNumQueues: queues, HandSize: handSize, QueueLengthLimit: length},
+		metrics.RatioedGaugePair{RequestsWaiting: noGauge{}, RequestsExecuting: noGauge{}}, noGauge{}, noGauge{})
+	if err != nil {
+		return nil, err
+	}
+	seats := seatsPerCPU * runtime.GOMAXPROCS(0)
+	return &Queue{set: completer.Complete(fairqueuing.DispatchingConfig{ConcurrencyLimit: seats, ConcurrencyDenominator: seats}), seed: maphash.MakeSeed()}, nil
+}
+
+// Wait returns when it is a request's turn. The caller must call done when the request ends.
+func (q *Queue) Wait(ctx context.Context, tenant string) (done func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, maxWait)
+	defer cancel()
+	refusal := func() error {
+		return apierrors.NewTooManyRequests("too many of this workspace's requests are waiting for their turn; send fewer at once", retryAfterSeconds)
+	}
+	request, _ := q.set.StartRequest(ctx, &flowrequest.WorkEstimate{InitialSeats: 1}, maphash.String(q.seed, tenant), "", "", nil, nil, nil)
+	if request == nil {
+		return nil, refusal()
+	}
+	// The library holds a seat for as long as a function runs, so that is not the request's own.
+	seated, ended := make(chan bool, 1), make(chan struct{})
+	go func() {
+		defer close(seated)
+		request.Finish(func() {
+			seated <- true
+			select {
+			case <-ended:
+			case <-time.After(seatTime):
+			}
+		})
+	}()
+	if !<-seated {
+		return nil, refusal()
+	}
+	return func() { close(ended) }, nil
+}
+
+type noGauge struct{}
+
+func (noGauge) Set(float64)            {}
+func (noGauge) Inc()                   {}
+func (noGauge) Dec()                   {}
+func (noGauge) Add(float64)            {}
+func (noGauge) SetToCurrentTime()      {}
+func (noGauge) SetDenominator(float64) {}
+
+// Cap limits how many of something each tenant has open.
+type Cap struct {
+	what, flag string
+	limit      int64
+
+	mu   sync.Mutex
+	open map[string]int64
+}
+
+// NewCap returns a Cap whose refusals name what it counts and the flag that sets it.
+func NewCap(what, flag string, limit int64) *Cap {
+	return &Cap{what: what, flag: flag, limit: limit, open: map[string]int64{}}
+}
+
+// Take counts one more, until release is called.
+func (c *Cap) Take(tenant string) (release func(), err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.open[tenant] >= c.limit {
+		return nil, apierrors.NewTooManyRequests(fmt.Sprintf("this workspace has %d %s, which is all that the server's %s allows", c.limit, c.what, c.flag), retryAfterSeconds)
+	}
+	c.open[tenant]++
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.open[tenant]--; c.open[tenant] == 0 {
+			delete(c.open, tenant)
+		}
+	}, nil
+}

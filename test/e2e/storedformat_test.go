@@ -1,0 +1,116 @@
+package e2e
+
+import (
+	"archive/zip"
+	"encoding/json"
+	"errors"
+	"flag"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/warren-gateway/warren/server"
+	"github.com/warren-gateway/warren/server/backup"
+	"github.com/warren-gateway/warren/test/testserver"
+)
+
+var newFixture = flag.String("write-fixture", "", "write what this version stores to testdata/stored/`name`.zip and .json, which must not exist")
+
+var fixtureURL = testserver.WithOptions(func(o *server.Options) { o.ExternalURL = "https://warren.example" })
+
+// A fixture is never rewritten: it is what a release stored, and what that release served from it.
+func TestDataOfEveryReleaseOpensWhole(t *testing.T) {
+	t.Parallel()
+	if *newFixture != "" {
+		writeFixture(t, filepath.Join("testdata", "stored", *newFixture))
+	}
+	fixtures, err := filepath.Glob("testdata/stored/*.zip")
+	if err != nil || len(fixtures) == 0 {
+		t.Fatalf("no fixtures: %v", err)
+	}
+	for _, fixture := range fixtures {
+		var want map[string]map[string]any
+		content, err := os.ReadFile(strings.TrimSuffix(fixture, ".zip") + ".json")
+		dir := filepath.Join(t.TempDir(), "state")
+		if err := errors.Join(err, json.Unmarshal(content, &want), backup.Restore(fixture, dir)); err != nil || len(want) == 0 {
+			t.Fatalf("%s: %d objects: %v", fixture, len(want), err)
+		}
+		opened := testserver.Start(t, fixtureURL, testserver.WithOptions(func(o *server.Options) { o.RootDirectory = dir }))
+		for path, object := range want {
+			var got map[string]any
+			if err := json.Unmarshal(opened.Get(t, path).Body, &got); err != nil {
+				t.Fatal(err)
+			}
+			if difference := cmp.Diff(object, got); difference != "" {
+				t.Errorf("%s: %s differs (-stored +served):\n%s", fixture, path, difference)
+			}
+		}
+		opened.At("/clusters/root:ranch:a").Create(t, ranchCowboys, ranchCowboy("newcomer", "intent: stay"))
+	}
+}
+
+func writeFixture(t *testing.T, name string) {
+	t.Helper()
+	source := testserver.Start(t, fixtureURL)
+	fillTree(t, source)
+	source.Restart(t) // the controllers have had their say by the time it has stopped and started
+	objects := map[string]json.RawMessage{}
+	for _, workspace := range []string{"root", "root:ranch", "root:ranch:a", "root:ranch:zoo", "root:ranch:typed"} {
+		at := source.At("/clusters/" + workspace)
+		_, served, err := at.Typed(t).Discovery().ServerGroupsAndResources()
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, version := range served {
+			prefix := "/apis/" + version.GroupVersion
+			if version.GroupVersion == "v1" {
+				prefix = "/api/v1"
+			}
+			for _, resource := range version.APIResources {
+				if !slices.Contains(resource.Verbs, "list") {
+					continue
+				}
+				for _, item := range at.Get(t, prefix+"/"+resource.Name).Items(t) {
+					path := prefix + namespaceSegments(item) + "/" + resource.Name + "/" + item.GetName()
+					objects["/clusters/"+workspace+path] = at.Get(t, path).Body
+				}
+			}
+		}
+	}
+	whole := filepath.Join(t.TempDir(), "snapshot.zip")
+	described, err := json.MarshalIndent(objects, "", " ")
+	if err := errors.Join(err, os.MkdirAll(filepath.Dir(name), 0o755), backup.Save(t.Context(), source.Options.RootDirectory, whole),
+		copyDatabase(whole, name+".zip")); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(name+".json", described, 0o644); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func namespaceSegments(object unstructured.Unstructured) string {
+	if object.GetNamespace() == "" {
+		return ""
+	}
+	return "/namespaces/" + object.GetNamespace()
+}
+
+// copyDatabase leaves a snapshot's CA and admin token out.
+func copyDatabase(from, to string) error {
+	in, err := zip.OpenReader(from)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	file, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return err
+	}
+	out := zip.NewWriter(file)
+	return errors.Join(out.Copy(in.File[0]), out.Close(), file.Close())
+}

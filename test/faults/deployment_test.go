@@ -1,0 +1,99 @@
+package faults
+
+import (
+	"errors"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/warren-gateway/warren/test/testserver"
+)
+
+// replica is one warren process, which keeps its port and directory when it is started again.
+type replica struct {
+	*testserver.Client
+	dir     string
+	args    []string
+	link    link
+	process *testserver.Process
+}
+
+// deployment is either one server with its embedded etcd, or replicas and members.
+type deployment struct {
+	replicas []*replica
+	members  []*member
+}
+
+func newReplica(t *testing.T, flags ...string) *replica {
+	t.Helper()
+	_, port, err := net.SplitHostPort(freeAddress(t))
+	must(t, err)
+	r := &replica{dir: t.TempDir()}
+	r.args = append([]string{"start", "--root-directory=" + r.dir, "--secure-port=" + port, "--external-url=https://warren.example"}, flags...)
+	return r
+}
+
+func (r *replica) launch(t testing.TB) { r.process = testserver.Launch(t, r.dir, r.args...) }
+
+func (r *replica) connect(t testing.TB) {
+	t.Helper()
+	r.process.AwaitReady(t)
+	r.Client = testserver.FromKubeconfig(t, filepath.Join(r.dir, "admin.kubeconfig")).At("")
+}
+
+func (r *replica) crash(t testing.TB) {
+	t.Helper()
+	r.process.Stop(t, os.Kill)
+	r.launch(t)
+	r.process.AwaitReady(t)
+}
+
+func startEmbedded(t *testing.T) *deployment {
+	t.Helper()
+	r := newReplica(t)
+	r.launch(t)
+	r.connect(t)
+	return &deployment{replicas: []*replica{r}}
+}
+
+// startReplicas launches two replicas at once, so that they race to bootstrap.
+func startReplicas(t *testing.T, members int) *deployment {
+	t.Helper()
+	testserver.Warren.Path(t) // built before anything waits on it
+	d := &deployment{members: startEtcd(t, members, "http", ""), replicas: []*replica{newReplica(t), newReplica(t)}}
+	d.members[0].leads(t)
+	for _, r := range d.replicas {
+		var urls []string
+		for _, m := range d.members {
+			urls = append(urls, "http://"+r.link.to(t, m.address))
+		}
+		r.args = append(r.args, "--etcd-servers="+strings.Join(urls, ","))
+		r.launch(t)
+	}
+	for _, r := range d.replicas {
+		r.connect(t)
+	}
+	return d
+}
+
+// leader waits until exactly one replica runs the controllers.
+func (d *deployment) leader(t testing.TB) (leader *replica) {
+	t.Helper()
+	testserver.Eventually(t, "one replica leads", func() error {
+		var leaders []*replica
+		for _, r := range d.replicas {
+			if metrics := r.Get(t, "/metrics"); metrics.Code == http.StatusOK && strings.Contains(string(metrics.Body), "\nwarren_leader 1\n") {
+				leaders = append(leaders, r)
+			}
+		}
+		if len(leaders) != 1 {
+			return errors.New("none does, or several do")
+		}
+		leader = leaders[0]
+		return nil
+	})
+	return leader
+}

@@ -1,0 +1,174 @@
+// Package faults runs real servers and etcd members as processes on loopback,
+// breaks them while clients work, and checks what the clients saw.
+package faults
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.uber.org/zap"
+
+	"github.com/warren-gateway/warren/test/testserver"
+)
+
+// memberVariable makes this test program an etcd member, and names its configuration file.
+const memberVariable = "WARREN_TEST_ETCD_MEMBER"
+
+func TestMain(m *testing.M) {
+	if file := os.Getenv(memberVariable); file != "" {
+		config, err := embed.ConfigFromFile(file)
+		if err == nil {
+			_, err = embed.StartEtcd(config)
+		}
+		if err != nil {
+			log.Fatal(err)
+		}
+		_, _ = io.Copy(io.Discard, os.Stdin) // until the test has gone
+		return
+	}
+	os.Exit(m.Run())
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func listen(t testing.TB) net.Listener {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	return listener
+}
+
+func freeAddress(t testing.TB) string {
+	t.Helper()
+	listener := listen(t)
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+// member is one etcd process.
+type member struct {
+	address, configFile string
+	process             *exec.Cmd
+}
+
+// startEtcd runs a cluster. extra is added to each member's configuration file.
+func startEtcd(t *testing.T, size int, scheme, extra string) []*member {
+	t.Helper()
+	members, peers, named := make([]*member, size), make([]string, size), make([]string, size)
+	for i := range members {
+		peers[i] = "http://" + freeAddress(t)
+		named[i] = fmt.Sprintf("m%d=%s", i, peers[i])
+	}
+	for i := range members {
+		dir := t.TempDir()
+		m := &member{address: freeAddress(t), configFile: filepath.Join(dir, "etcd.yaml")}
+		must(t, os.WriteFile(m.configFile, fmt.Appendf(nil, `
+name: m%d
+data-dir: %q
+listen-client-urls: %[3]s
+advertise-client-urls: %[3]s
+listen-peer-urls: %[4]s
+initial-advertise-peer-urls: %[4]s
+initial-cluster: %s
+log-level: fatal
+%s`, i, filepath.Join(dir, "data"), scheme+"://"+m.address, peers[i], strings.Join(named, ","), extra), 0o600))
+		m.start(t)
+		t.Cleanup(m.kill)
+		members[i] = m
+	}
+	return members
+}
+
+func (m *member) start(t testing.TB) {
+	t.Helper()
+	m.process = exec.Command(os.Args[0])
+	m.process.Env, m.process.Stderr = append(os.Environ(), memberVariable+"="+m.configFile), os.Stderr
+	_, err := m.process.StdinPipe()
+	must(t, err)
+	must(t, m.process.Start())
+}
+
+func (m *member) kill() {
+	// Both fail only for a process that has ended, which is the aim.
+	_ = m.process.Process.Kill()
+	_ = m.process.Wait()
+}
+
+// leads waits until the member is part of a working cluster, and reports whether it leads that.
+func (m *member) leads(t testing.TB) (leads bool) {
+	t.Helper()
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{m.address}, Logger: zap.NewNop()})
+	must(t, err)
+	defer client.Close()
+	testserver.Eventually(t, "an etcd member works", func() error {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if _, err := client.Get(ctx, "any"); err != nil {
+			return err
+		}
+		status, err := client.Status(ctx, m.address)
+		leads = err == nil && status.Leader == status.Header.MemberId
+		return err
+	})
+	return leads
+}
+
+// link carries one replica's connections to etcd. While it is cut, bytes wait, as they would on a dead network.
+type link struct {
+	passing sync.RWMutex
+}
+
+func (l *link) cut()  { l.passing.Lock() }
+func (l *link) mend() { l.passing.Unlock() }
+
+// to returns an address that leads to target over the link.
+func (l *link) to(t testing.TB, target string) string {
+	listener := listen(t)
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for {
+			near, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			far, err := net.Dial("tcp", target)
+			if err != nil {
+				_ = near.Close()
+				continue
+			}
+			go l.carry(near, far)
+			go l.carry(far, near)
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func (l *link) carry(from, to net.Conn) {
+	defer from.Close()
+	defer to.Close()
+	for buffer := make([]byte, 32<<10); ; {
+		n, err := from.Read(buffer)
+		l.passing.RLock()
+		l.passing.RUnlock() //nolint:staticcheck // only the wait is wanted
+		if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
+			return
+		}
+	}
+}
