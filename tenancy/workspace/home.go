@@ -68,6 +68,8 @@ func (m *Manager) home(ctx context.Context) (*tenancyv1alpha1.Workspace, error) 
 		}
 		self = m.newLogicalCluster(path, homeType)
 		self.Spec.CreatedBy = new(corev1alpha1.OwnerUserInfo{Username: caller.GetName(), UID: caller.GetUID(), Groups: caller.GetGroups()})
+		types, _ := m.lineage(homeType, controller.Never) // a type that is gone asks for nothing
+		m.enrol(self, types)
 		return m.furnish(txn, id, self)
 	})
 	if err != nil {
