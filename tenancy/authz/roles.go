@@ -58,6 +58,7 @@ func (r *roles) find(namespace string, reference rbacv1.RoleRef) ([]rbacv1.Polic
 // derived here, and not read from it, so that they never lag behind.
 func (r *roles) gather(pending ...*rbacv1.ClusterRole) []rbacv1.PolicyRule {
 	var rules []rbacv1.PolicyRule
+	unselected := slices.DeleteFunc(slices.Clone(r.clusterRoles), func(role *rbacv1.ClusterRole) bool { return slices.Contains(pending, role) })
 	for i := 0; i < len(pending); i++ {
 		if pending[i].AggregationRule == nil {
 			rules = append(rules, pending[i].Rules...)
@@ -68,11 +69,13 @@ func (r *roles) gather(pending ...*rbacv1.ClusterRole) []rbacv1.PolicyRule {
 			if err != nil {
 				continue // validation refuses it
 			}
-			for _, role := range r.clusterRoles {
-				if selector.Matches(labels.Set(role.Labels)) && !slices.Contains(pending, role) {
+			unselected = slices.DeleteFunc(unselected, func(role *rbacv1.ClusterRole) bool {
+				selected := selector.Matches(labels.Set(role.Labels))
+				if selected {
 					pending = append(pending, role)
 				}
-			}
+				return selected
+			})
 		}
 	}
 	return rules
