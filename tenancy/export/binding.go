@@ -161,6 +161,9 @@ func (m *Manager) bindResource(txn *store.Txn, cluster logicalcluster.Name, bind
 		return obstacle{}
 	}
 
+	if i >= 0 { // writing the objects again can make them readable
+		await(store.Custom(definition.GroupResource, identity).Prefix(cluster, ""))
+	}
 	if err := m.checkReadable(m.Directory.Cluster(cluster), identity, definition); err != nil {
 		return obstacle{apisv1alpha2.BindingUpToDate, "IncompatibleSchema", err}
 	}
