@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -65,6 +66,15 @@ func Describe(caller user.Info) authenticationv1.UserInfo {
 		info.Extra[key] = values
 	}
 	return info
+}
+
+// Creator returns who made a workspace, as they were then.
+func Creator(recorded *corev1alpha1.OwnerUserInfo) user.Info {
+	creator := &user.DefaultInfo{Name: recorded.Username, UID: recorded.UID, Groups: recorded.Groups, Extra: map[string][]string{}}
+	for key, values := range recorded.Extra {
+		creator.Extra[key] = values
+	}
+	return creator
 }
 
 // identity is the names and groups that one workspace's bindings match a caller by.

@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/authz"
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/directory"
 	"github.com/warren-gateway/warren/tenancy/store"
@@ -48,6 +49,19 @@ func (m *Manager) defaultBindings(types []*tenancyv1alpha1.WorkspaceType) []defa
 	return wanted
 }
 
+// usable leaves out the extended types whose bindings a workspace's creator may
+// not use. Extending a type once its workspace is made must not gain them.
+func (m *Manager) usable(id logicalcluster.Name, lineage []*tenancyv1alpha1.WorkspaceType) []*tenancyv1alpha1.WorkspaceType {
+	return slices.DeleteFunc(slices.Clone(lineage), func(t *tenancyv1alpha1.WorkspaceType) bool {
+		if t == lineage[0] || len(t.Spec.DefaultAPIBindings) == 0 {
+			return false
+		}
+		self, _ := store.LogicalClusters.Get(m.Store, id, "", corev1alpha1.LogicalClusterName) // an unreadable one gets nothing
+		// The type of root and of homes is not a tenant's choice.
+		return self == nil || self.Spec.Owner != nil && !m.mayUse(authz.Creator(self.Spec.CreatedBy), t)
+	})
+}
+
 // bindDefaults makes the bindings of a workspace's type: all of them until it is
 // furnished and initialized, and from then on those that the type maintains.
 func (m *Manager) bindDefaults(ctx context.Context, id logicalcluster.Name, furnished bool, await controller.Await) error {
@@ -71,7 +85,7 @@ func (m *Manager) bindDefaults(ctx context.Context, id logicalcluster.Name, furn
 	}
 
 	var pending []string
-	for _, wanted := range m.defaultBindings(types) {
+	for _, wanted := range m.defaultBindings(m.usable(id, types)) {
 		if furnished && !holdsUp && !wanted.maintained {
 			continue
 		}

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/authz"
@@ -31,7 +30,7 @@ func (m *Manager) furnish(txn *store.Txn, id logicalcluster.Name, self *corev1al
 		return err
 	}
 	if creator := self.Spec.CreatedBy; creator != nil {
-		name := authz.GlobalName(&user.DefaultInfo{Name: creator.Username, Extra: map[string][]string{authz.HomeKey: creator.Extra[authz.HomeKey]}})
+		name := authz.GlobalName(authz.Creator(creator))
 		if err := store.ClusterRoleBindings.Add(txn, id, &rbacv1.ClusterRoleBinding{
 			ObjectMeta: metav1.ObjectMeta{Name: "workspace-admin"},
 			RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: "cluster-admin"},

@@ -131,13 +131,15 @@ func (m *Manager) lineage(reference typeReference, await controller.Await) (type
 	return types, err
 }
 
+func (m *Manager) mayUse(caller user.Info, t *tenancyv1alpha1.WorkspaceType) bool {
+	return m.Authorizer.May(logicalcluster.From(t), caller, "use", store.WorkspaceTypes.Resource(), t.Name)
+}
+
 // checkType says why a caller may not make a child of a type in parent. A
 // missing type and a forbidden one get the same answer.
 func (m *Manager) checkType(caller user.Info, parent *directory.Cluster, reference typeReference) error {
 	types, err := m.lineage(reference, controller.Never)
-	if err != nil || slices.ContainsFunc(types, func(t *tenancyv1alpha1.WorkspaceType) bool {
-		return !m.Authorizer.May(logicalcluster.From(t), caller, "use", store.WorkspaceTypes.Resource(), t.Name)
-	}) {
+	if err != nil || slices.ContainsFunc(types, func(t *tenancyv1alpha1.WorkspaceType) bool { return !m.mayUse(caller, t) }) {
 		return fmt.Errorf("WorkspaceType %q, or one that it extends, does not exist, or user %q lacks the verb use on it", reference, caller.GetName())
 	}
 	parentTypes, _ := m.lineage(typeOf(parent), controller.Never) // a type that is gone limits nothing
