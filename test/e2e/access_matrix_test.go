@@ -238,7 +238,7 @@ func newMatrixTree(t *testing.T) matrixTree {
 
 // check sends every probe as every caller to one URL. What allows says is
 // allowed must get the answer that a server admin gets there, and show only the
-// own workspace. The rest is refused: as forbidden, unless the caller may enter.
+// own workspace. The rest must be refused.
 func (m matrixTree) check(t *testing.T, url string, probes []matrixProbe, allows func(caller string, probe matrixProbe) bool) {
 	t.Helper()
 	for caller, token := range m.tokens {
@@ -251,14 +251,13 @@ func (m matrixTree) check(t *testing.T, url string, probes []matrixProbe, allows
 		}
 		for _, probe := range probes {
 			what := fmt.Sprintf("%s: %s %s at %s", caller, probe.verb, probe.route, url)
+			code, from := probe.send(t, client)
 			if !allows(caller, probe) {
-				code, _ := probe.send(t, client)
-				if !slices.Contains(refusals, code) || code == http.StatusNotFound && m.reachesStorage(t, client, probe) {
+				if !slices.Contains(refusals, code) || code == http.StatusNotFound && probe.reachesStorage(t, client) {
 					t.Errorf("%s = %d, want one of %v", what, code, refusals)
 				}
 				continue
 			}
-			code, from := probe.send(t, client)
 			want, _ := probe.send(t, m.server.At(url))
 			if code != want || slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusMethodNotAllowed}, code) || code >= http.StatusInternalServerError {
 				t.Errorf("%s = %d, and for a server admin %d; want it allowed", what, code, want)
@@ -271,9 +270,9 @@ func (m matrixTree) check(t *testing.T, url string, probes []matrixProbe, allows
 }
 
 // reachesStorage tells the 404 of a missing object, which was looked for, from that of a missing route.
-func (matrixTree) reachesStorage(t *testing.T, c *testserver.Client, probe matrixProbe) bool {
+func (p matrixProbe) reachesStorage(t *testing.T, c *testserver.Client) bool {
 	t.Helper()
-	return !strings.Contains(c.Do(t, probe.method, probe.path, "{}").Status(t).Message, "not served")
+	return !strings.Contains(c.Do(t, p.method, p.path, "{}").Status(t).Message, "not served")
 }
 
 func TestIsolationMatrix(t *testing.T) {
@@ -301,12 +300,19 @@ func TestIsolationMatrix(t *testing.T) {
 	})
 	apiEqual(t, "the Secrets that the provider sees", apiNames(t, tree.server.At(export+"*").As("provider").Get(t, "/api/v1/secrets")), "")
 	tree.check(t, "/clusters/*", probes, nobody)
+	// The other callers were kept out of the view itself, whatever workspace it names.
+	provider := tree
+	provider.tokens = map[string]string{"provider": tree.tokens["provider"]}
 	for i, other := range tree.others {
 		tree.check(t, "/clusters/"+[]string{other.Path, other.ID}[i%2], probes, nobody)
-		tree.check(t, export+other.ID, resources, nobody)
+		provider.check(t, export+other.ID, resources, nobody)
 	}
+	// The provider may initialize and terminate, but this workspace waits for neither.
 	for _, service := range []string{"initializingworkspaces", "terminatingworkspaces"} {
-		tree.check(t, "/services/"+service+"/"+tree.provider.ID+":farm/clusters/"+tree.own.ID, resources, nobody)
+		view := "/services/" + service + "/" + tree.provider.ID + ":farm/clusters/"
+		provider.check(t, view+tree.own.ID, resources, nobody)
+		tree.check(t, view+"*", slices.DeleteFunc(slices.Clone(resources), func(probe matrixProbe) bool { return probe.route != "core.kcp.io/logicalclusters" }),
+			func(caller string, probe matrixProbe) bool { return caller == "provider" && lists("list watch", probe) })
 	}
 
 	t.Run("server routes", func(t *testing.T) { matrixCheckServer(t, tree) })
