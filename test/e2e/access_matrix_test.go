@@ -3,6 +3,8 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -97,7 +99,7 @@ var matrixDocuments = regexp.MustCompile(`^(/|/version|/openapi/v[23]|/swagger-2
 // matrixServerRoutes says of each route above the workspaces whether anyone may use it, or only server admins.
 var matrixServerRoutes = map[string]bool{
 	"/livez": true, "/healthz": true, "/readyz": true, "/version": true,
-	"/metrics": false, "/debug/pprof/": false, "/debug/pprof/goroutine": false,
+	"/metrics": false, "/snapshot": false, "/debug/pprof/": false, "/debug/pprof/goroutine": false,
 }
 
 // matrixProbe is one verb on one route. It changes nothing: a write is a dry run on a name that is free.
@@ -162,6 +164,9 @@ func matrixProbesOf(t *testing.T, version string, resource metav1.APIResource) [
 			t.Fatalf("%s has the verb %s, which the matrix cannot send", route, verb)
 		}
 		probes = append(probes, matrixProbe{route: route, verb: verb, method: request[0], path: request[1], row: row})
+		if route == "services/proxy" {
+			probes = append(probes, matrixProbe{route: route + " in its older form", verb: verb, method: request[0], path: "/api/v1/proxy/namespaces/default/services/absent", row: row})
+		}
 	}
 	return probes
 }
@@ -318,15 +323,27 @@ func TestIsolationMatrix(t *testing.T) {
 	t.Run("server routes", func(t *testing.T) { matrixCheckServer(t, tree) })
 }
 
-func matrixCheckServer(t *testing.T, tree matrixTree) {
-	// The server names its routes when it is asked for one that it lacks.
-	named := regexp.MustCompile(` (/[a-z/]+)`).FindAllStringSubmatch(tree.server.Get(t, "/0").Status(t).Message, -1)
-	if len(named) == 0 {
-		t.Error("the server names no routes")
+// matrixRouterPaths reads the paths of the outer router from its package, because no request lists them.
+func matrixRouterPaths(t *testing.T) (paths []string) {
+	t.Helper()
+	for _, file := range authnMust(filepath.Glob("../../server/internal/api/*.go")) {
+		for _, match := range matrixRouteInSource.FindAllSubmatch(authnMust(os.ReadFile(file)), -1) {
+			paths = append(paths, string(match[1])+string(match[2]))
+		}
 	}
-	for _, match := range named {
-		if _, known := matrixServerRoutes[match[1]]; !known && !slices.Contains([]string{"/clusters/", "/clusters/root/", "/services/apiexport/"}, match[1]) {
-			t.Errorf("%s is served, but has no row in matrixServerRoutes", match[1])
+	if !slices.Contains(paths, "/metrics") || !slices.Contains(paths, "/livez") {
+		t.Errorf("the router's paths were not all found: %v", paths)
+	}
+	return paths
+}
+
+// matrixRouteInSource matches a path that is given to the router, is a constant, or is a key of the public routes.
+var matrixRouteInSource = regexp.MustCompile(`(?:\.Path\w*\(|\.Handle\w*\(|Path += )"(/[^"]+)"|"(/[^"]+)":`)
+
+func matrixCheckServer(t *testing.T, tree matrixTree) {
+	for _, path := range matrixRouterPaths(t) {
+		if _, known := matrixServerRoutes[path]; !known && path != "/clusters" && path != "/services" {
+			t.Errorf("%s is served, but has no row in matrixServerRoutes", path)
 		}
 	}
 	for path, public := range matrixServerRoutes {
@@ -355,6 +372,7 @@ func matrixCheckServer(t *testing.T, tree matrixTree) {
 	scraper.Get(t, "/metrics").Expect(t, http.StatusOK)
 	scraper.Get(t, "/debug/pprof/").Expect(t, http.StatusForbidden)
 	accessBindRole(t, tree.server.Root(), "scraper", "cluster-admin")
+	scraper.Get(t, "/snapshot").Expect(t, http.StatusForbidden)
 	scraper.Get(t, "/clusters/*/api/v1/configmaps").Expect(t, http.StatusForbidden)
 	tree.own.As("scraper").Get(t, accessMaps).Expect(t, http.StatusForbidden)
 }
