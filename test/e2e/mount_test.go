@@ -186,8 +186,9 @@ func mountStreamsAndRedirects(t *testing.T, home *testserver.Workspace) {
 	proxyExpectUpgrades(t, mounted, "/apis/machines.example.com/v1/machines/one/console?timeout=1ns")
 	mounted.Get(t, "/api/v1/namespaces/default/pods/web/log?timeout=1ns").Expect(t, http.StatusOK)
 
-	want := "/clusters/" + home.Path + ":prod/openapi/v3/api/v1?hash=fresh"
-	if got := mounted.Get(t, "/openapi/v3/api/v1?hash=stale").Header.Get("Location"); got != want {
+	mounted.Get(t, "/openapi/v3/api/v1?hash=stale").Expect(t, http.StatusOK)
+	want := "/clusters/" + home.Path + ":prod/moved?hash=fresh"
+	if got := mounted.Get(t, "/moved?hash=stale").Header.Get("Location"); got != want {
 		t.Errorf("the redirect leads to %s, want %s", got, want)
 	}
 	mounted.WithHeader("User-Agent", "kubectl/v1.27.1").Get(t, "/openapi/v3").Expect(t, http.StatusNotFound)

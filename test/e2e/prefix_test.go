@@ -140,3 +140,22 @@ func TestRedirectsHonourAPlainForwardedPrefix(t *testing.T) {
 	s.Get(t, "/k8sx/clusters/root/api").Expect(t, http.StatusNotFound)
 	s.WithHeader("X-Forwarded-Prefix", "/other").Get(t, "/other/clusters/root/api").Expect(t, http.StatusNotFound)
 }
+
+// The second warren is told the mount's path as a prefix, and puts its own workspace's after it.
+func TestARedirectFromAMountedWarrenHasOnlyTheCallersPrefix(t *testing.T) {
+	t.Parallel()
+	gateway := testserver.Start(t, proxyToLoopback, prefixExternal("/k8s"), testserver.WithUser("alice"))
+	target := testserver.Start(t, proxyToLoopback, prefixExternal("/inner")).NewTenant(t)
+	prefixRedirecting(t, target)
+	proxyGrant(t, target, proxyUser("alice"), proxyEnterRule, `{apiGroups: [""], resources: [services/proxy], verbs: [get]}`)
+	for _, inner := range []string{"", "/inner"} {
+		home := gateway.NewTenant(t)
+		proxyGrant(t, home, proxyUser("alice"), "{apiGroups: [tenancy.kcp.io], resources: [workspaces], verbs: [access]}")
+		mountAt(t, home, target.At(inner+"/clusters/"+target.Path).RESTConfig())
+		mounted := gateway.At("/clusters/" + home.Path + ":prod").As("alice")
+		want := "/k8s/clusters/" + home.Path + ":prod" + proxyURL + "/login"
+		if got := mounted.Get(t, proxyURL+"/").Expect(t, http.StatusFound).Header.Get("Location"); got != want {
+			t.Errorf("with %q in the kubeconfig's URL, the redirect leads to %s, want %s", inner, got, want)
+		}
+	}
+}

@@ -117,6 +117,10 @@ func (s *Site) Serve(w http.ResponseWriter, r *http.Request, prefix string) erro
 			if answer.StatusCode == http.StatusUnauthorized && info.Subresource != "proxy" {
 				return errCredentialRefused
 			}
+			if answer.StatusCode == http.StatusMovedPermanently && r.Method == http.MethodGet &&
+				strings.HasPrefix(info.Path, "/openapi/v3/") && r.URL.Query().Has("hash") {
+				return to.fetchCurrent(answer)
+			}
 			return nil
 		},
 		Explain: func(err error) error {
@@ -126,6 +130,20 @@ func (s *Site) Serve(w http.ResponseWriter, r *http.Request, prefix string) erro
 			return proxy.BadGateway("%s is unavailable: %s", name, whyUnreachable(err))
 		},
 	}.ServeHTTP(w, r)
+	return nil
+}
+
+// fetchCurrent puts the current OpenAPI document in place of the redirect that
+// answers a stale hash, which would lose the prefix of a proxy that does not announce it.
+func (t *target) fetchCurrent(redirect *http.Response) error {
+	again := redirect.Request.Clone(redirect.Request.Context())
+	again.URL.RawQuery, again.Body, again.ContentLength = "", nil, 0
+	current, err := t.transport.RoundTrip(again) //nolint:bodyclose // the proxy closes it, as the redirect's
+	if err != nil {
+		return err
+	}
+	_ = redirect.Body.Close() // nothing in it is needed
+	*redirect = *current
 	return nil
 }
 
