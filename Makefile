@@ -5,8 +5,20 @@ GOLANGCI_LINT ?= $(if $(shell command -v golangci-lint),golangci-lint,$(CURDIR)/
 
 MODULES := . $(patsubst %/go.mod,%,$(wildcard test/*/go.mod))
 KUBECTLS := bin/kubectl bin/kubectl-1.23
+COMPAT_KUBECTLS := $(KUBECTLS) bin/kubectl-1.27.1
+PACKAGES = $(filter-out %/test/compat,$(shell go list ./...))
 
-.PHONY: build run test test-race test-faults lint demo
+# The cluster that test-compat mounts. Set KUBE_APISERVER and ETCD to use programs of your own.
+KUBE_APISERVER_VERSION := 1.34.3
+ETCD_VERSION := 3.4.16
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/warren
+CONDA_APISERVER := $(CACHE)/kubernetes-server-$(KUBE_APISERVER_VERSION)/bin/kube-apiserver
+CONDA_ETCD := $(CACHE)/etcd-$(ETCD_VERSION)/bin/etcd
+KUBE_APISERVER ?= $(CONDA_APISERVER)
+ETCD ?= $(CONDA_ETCD)
+MICROMAMBA ?= micromamba
+
+.PHONY: build run test test-race test-compat test-faults lint demo
 
 build:
 	go build -o bin/warren ./cmd/warren
@@ -17,10 +29,23 @@ run: build
 
 # Results are not cached, because the go command cannot see into the programs that tests run.
 test: build $(KUBECTLS)
-	go test -count=1 ./...
+	go test -count=1 $(PACKAGES)
 
 test-race: build $(KUBECTLS)
-	go test -count=1 -race -timeout=30m ./...
+	go test -count=1 -race -timeout=30m $(PACKAGES)
+
+test-compat: $(filter $(CONDA_APISERVER) $(CONDA_ETCD),$(KUBE_APISERVER) $(ETCD)) $(COMPAT_KUBECTLS)
+	KUBE_APISERVER="$(call program,$(KUBE_APISERVER))" ETCD="$(call program,$(ETCD))" go test -count=1 ./test/compat
+
+# Tests run in their own directory, so a path must be absolute. A bare name is looked up in PATH.
+program = $(if $(findstring /,$(1)),$(abspath $(1)),$(1))
+
+$(CONDA_APISERVER): PACKAGE := kubernetes-server=$(KUBE_APISERVER_VERSION)
+$(CONDA_ETCD): PACKAGE := etcd=$(ETCD_VERSION)
+$(CONDA_APISERVER) $(CONDA_ETCD):
+	@command -v $(MICROMAMBA) >/dev/null || { echo "Cannot install $(@F) from conda-forge, because $(MICROMAMBA) is missing." \
+		"Install micromamba, or name programs of your own: make test-compat KUBE_APISERVER=<path> ETCD=<path>" >&2; exit 1; }
+	$(MICROMAMBA) create -q -y -p "$(@D:/bin=)" -c conda-forge $(PACKAGE)
 
 test-faults: build
 	go test -count=1 -timeout=30m -v -run KeepTheGuarantees\|KeepsTheGuarantees ./test/faults -faults=100
@@ -39,5 +64,5 @@ kubectl_version = $(patsubst v0.%,v1.%,$(shell go list -C test/$* -m -f '{{.Vers
 kubectl_stamp = $(foreach package,k8s.io/client-go/pkg/version k8s.io/component-base/version,\
 	-X $(package).gitVersion=$(1) -X $(package).gitMajor=1 -X $(package).gitMinor=$(word 2,$(subst ., ,$(1))))
 
-$(KUBECTLS): bin/%: test/%/main.go test/%/go.mod test/%/go.sum
+$(COMPAT_KUBECTLS): bin/%: test/%/main.go test/%/go.mod test/%/go.sum
 	go build -C test/$* -ldflags='-s $(call kubectl_stamp,$(kubectl_version))' -o ../../$@ .

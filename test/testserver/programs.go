@@ -35,6 +35,7 @@ var (
 	Warren     = newProgram("bin/warren", "build")
 	Kubectl    = newProgram("bin/kubectl", "bin/kubectl")
 	Kubectl123 = newProgram("bin/kubectl-1.23", "bin/kubectl-1.23")
+	Kubectl127 = newProgram("bin/kubectl-1.27.1", "bin/kubectl-1.27.1")
 )
 
 func newProgram(file, target string) Program {
