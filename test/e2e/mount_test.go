@@ -396,7 +396,7 @@ func mountDeletion(t *testing.T, home *testserver.Workspace) {
 
 func TestMountsObeyTheEgressGuard(t *testing.T) {
 	t.Parallel()
-	home := shared.Server(t).NewTenant(t)
+	home := testserver.Start(t).NewTenant(t)
 	_, target := mountMock(t, func(http.ResponseWriter, *http.Request) { t.Error("the target was reached") })
 	proxyExpectRefusal(t, mountAt(t, home, target).Get(t, "/api"), http.StatusForbidden, "--egress-allow")
 	mountAwaitStatus(t, home, "Unavailable", "--egress-allow")
