@@ -4,16 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.uber.org/zap"
 )
-
-// revisionBump is more writes than a server can have taken since its last
-// snapshot, so that no resource version is ever given out twice.
-const revisionBump = 1_000_000_000_000
 
 // Restore makes a member's data in dir, which must not exist, from a snapshot
 // file. Every revision from before counts as compacted.
@@ -23,7 +20,9 @@ func Restore(snapshotFile, dir string) error {
 		SnapshotPath: snapshotFile, OutputDataDir: dir,
 		Name: member.Name, PeerURLs: []string{member.AdvertisePeerUrls[0].String()},
 		InitialCluster: member.InitialCluster, InitialClusterToken: member.InitialClusterToken,
-		RevisionBump: revisionBump, MarkCompacted: true,
+		// No server writes once a microsecond, so this passes every resource version
+		// given out since the snapshot, also after an earlier restore of it.
+		RevisionBump: uint64(time.Now().UnixMicro()), MarkCompacted: true,
 	})
 }
 
