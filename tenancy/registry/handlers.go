@@ -71,7 +71,7 @@ func (c *Catalog) Handlers(models managedfields.TypeConverter, checks Checks) (m
 			Namer:                    handlers.ContextBasedNaming{Namer: meta.NewAccessor(), ClusterScoped: !e.resource.Namespaced},
 			Serializer:               codecs,
 			ParameterCodec:           metav1.ParameterCodec,
-			Creater:                  c.scheme,
+			Creater:                  c.scheme, //nolint:misspell // as the library spells it
 			Convertor:                c.scheme,
 			Defaulter:                c.scheme,
 			Typer:                    c.scheme,

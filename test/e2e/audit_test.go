@@ -80,7 +80,7 @@ func TestNoSecretReachesALogOrAnError(t *testing.T) {
 	root.Do(t, http.MethodPatch, one, `{"stringData":{"b":"hunter2"}}`).Expect(t, http.StatusOK)
 
 	forms := []string{word, number, token, held, admin.RESTConfig().BearerToken,
-		base64.RawStdEncoding.EncodeToString([]byte(word)), hex.EncodeToString([]byte(word)), strings.Trim(fmt.Sprint([]byte(word)), "[]")}
+		base64.RawStdEncoding.EncodeToString([]byte(word)), hex.EncodeToString([]byte(word)), strings.Trim(fmt.Sprintf("%d", []byte(word)), "[]")}
 	leaks := func(text string) bool {
 		return slices.ContainsFunc(forms, func(form string) bool { return strings.Contains(text, form) })
 	}

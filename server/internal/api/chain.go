@@ -48,7 +48,7 @@ func (a *API) chain(handler http.Handler, gate *gate, metrics *metrics) http.Han
 	handler = filters.WithWarningRecorder(handler)
 	handler = serverfilters.WithTimeoutForNonLongRunningRequests(handler, isLongRunning)
 	handler = filters.WithRequestDeadline(handler, nil, nil, isLongRunning, scheme.Codecs, requestTimeout)
-	handler = withEnding(handler, a.draining)
+	handler = withEnding(a.draining, handler)
 	handler = filters.WithCacheControl(handler)
 	handler = metrics.record(handler)
 	handler = filters.WithRequestInfo(handler, resolver)
@@ -91,7 +91,7 @@ func isLongRunning(r *http.Request, info *request.RequestInfo) bool {
 }
 
 // withEnding ends long-running requests when the server drains.
-func withEnding(next http.Handler, draining context.Context) http.Handler {
+func withEnding(draining context.Context, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if info, _ := request.RequestInfoFrom(r.Context()); isLongRunning(r, info) {
 			ctx, cancel := context.WithCancelCause(r.Context())
