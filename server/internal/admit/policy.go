@@ -118,12 +118,12 @@ func (k *policyKind[P, B, E]) hook(at workspace, policy P, bindings []B) generic
 }
 
 func (k *policyKind[P, B, E]) evaluator(policy P) (none E, err error) {
-	key, weight, err := contentKey(k.spec(policy))
+	key, size, err := contentKey(k.spec(policy))
 	if err != nil {
 		return none, err
 	}
 	return k.compiled.Get(key, func() (E, int, error) {
 		evaluator, err := k.compile(policy)
-		return evaluator, weight, err
+		return evaluator, bytesPerEntry + growthOfPolicies*size, err
 	})
 }

@@ -30,6 +30,8 @@ const (
 	cacheBytes        = 64 << 20
 	bytesPerEntry     = 400 << 10
 	growthOnCompiling = 30
+	// A policy is mostly expressions, each of which takes some kilobytes however short it is.
+	growthOfPolicies = 500
 )
 
 // exemptGroups pass no tenant's rules, so that a broken rule can always be
@@ -95,19 +97,18 @@ func (r *Rules) checks(ctx context.Context, stages []stage, request admission.At
 	return checks, nil
 }
 
-// contentKey is the cache key of some messages, and the weight of what they compile to.
-func contentKey[M store.Message](messages ...M) (key string, weight int, err error) {
+// contentKey is the cache key of some messages, and their encoded size.
+func contentKey[M store.Message](messages ...M) (key string, size int, err error) {
 	digest := sha256.New()
-	weight = bytesPerEntry
 	for _, message := range messages {
 		content, err := message.Marshal()
 		if err != nil {
 			return "", 0, err
 		}
 		digest.Write(content)
-		weight += growthOnCompiling * len(content)
+		size += len(content)
 	}
-	return string(digest.Sum(nil)), weight, nil
+	return string(digest.Sum(nil)), size, nil
 }
 
 // inCurrentSpelling presents a request to apis.kcp.dev as the same one to

@@ -131,13 +131,13 @@ func (k *webhookKind[C, H]) selectByNamespace(configurations []C, consumer works
 
 // dispatcher returns the stock plugin for some of a workspace's configurations.
 func (k *webhookKind[C, H]) dispatcher(owner workspace, configurations []C) (check, error) {
-	key, weight, err := contentKey(configurations...)
+	key, size, err := contentKey(configurations...)
 	if err != nil {
 		return nil, err
 	}
 	plugin, err := k.plugins.Get(owner.id.String()+"/"+key, func() (*generic.Webhook, int, error) {
 		plugin, err := k.build(owner, configurations)
-		return plugin, weight, err
+		return plugin, bytesPerEntry + growthOnCompiling*size, err
 	})
 	if err != nil {
 		return nil, err
