@@ -18,7 +18,7 @@ KUBE_APISERVER ?= $(CONDA_APISERVER)
 ETCD ?= $(CONDA_ETCD)
 MICROMAMBA ?= micromamba
 
-.PHONY: build run test test-race test-compat test-faults lint demo
+.PHONY: build run test test-race test-compat test-faults bench lint demo
 
 build:
 	go build -o bin/warren ./cmd/warren
@@ -49,6 +49,14 @@ $(CONDA_APISERVER) $(CONDA_ETCD):
 
 test-faults: build
 	go test -count=1 -timeout=30m -v -run KeepTheGuarantees\|KeepsTheGuarantees ./test/faults -faults=100
+
+# Flags go in ARGS: make bench ARGS='-only=requests -divisor=10'
+bench: build bin/etcd $(filter $(CONDA_APISERVER),$(KUBE_APISERVER))
+	go run ./test/bench -kube-apiserver="$(KUBE_APISERVER)" $(ARGS)
+
+# The peer gets the etcd that warren embeds. An older one would keep it from serving lists from its cache.
+bin/etcd: go.mod
+	go build -o $@ go.etcd.io/etcd/server/v3
 
 lint: $(if $(findstring $(PINNED_LINTER),$(GOLANGCI_LINT)),$(PINNED_LINTER))
 	for module in $(MODULES); do (cd $$module && go vet ./... && "$(GOLANGCI_LINT)" run ./...) || exit; done

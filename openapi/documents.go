@@ -63,6 +63,9 @@ func NewDocuments(version version.Info) *Documents {
 	}
 }
 
+// Usage is that of the whole documents.
+func (d *Documents) Usage() weighted.Usage { return d.cache.Usage() }
+
 // representation is one form of a document, not yet built.
 type representation struct {
 	// key is equal for two representations only if their bytes are.

@@ -51,6 +51,9 @@ func New(data *store.Store, index *directory.Directory) *Authorizer {
 	return &Authorizer{store: data, directory: index, policies: weighted.New[policy](policyCacheBytes)}
 }
 
+// Usage is that of the compiled policies.
+func (a *Authorizer) Usage() weighted.Usage { return a.policies.Usage() }
+
 // policyOf returns a workspace's grants. A missing or unreadable one grants nothing.
 func (a *Authorizer) policyOf(id logicalcluster.Name) policy {
 	cluster := a.directory.Cluster(id)

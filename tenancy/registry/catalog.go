@@ -111,7 +111,7 @@ func (k *Kind[T]) install(c *Catalog) error {
 		c.resources = append(c.resources, resource)
 		for name, objects := range stores {
 			c.addEndpoint(endpoint{resource: resource, subresource: name, kind: kind, protobuf: resource.Protobuf,
-				hasStatus: k.hasStatus(), handler: storedHandler(objects), table: objects})
+				hasStatus: k.hasStatus(), asStored: spelling.register == nil, handler: storedHandler(objects), table: objects})
 		}
 	}
 	return nil

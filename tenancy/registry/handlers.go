@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/typed"
 
 	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/scoped"
 )
 
 // The limits of every API request, built in or custom.
@@ -51,8 +52,10 @@ type endpoint struct {
 	subresource         string
 	kind                schema.GroupVersionKind
 	protobuf, hasStatus bool
-	table               rest.TableConvertor
-	handler             handlerMaker
+	// asStored says that objects are sent without conversion.
+	asStored bool
+	table    rest.TableConvertor
+	handler  handlerMaker
 }
 
 // handlerMaker is called for each request, because a stock handler wraps its
@@ -62,7 +65,7 @@ type handlerMaker func(verb string, scope *handlers.RequestScope, admit admissio
 // Handlers returns the stock handler of every route. The request's RequestInfo
 // says what it acts on, and must have a verb that the route offers. models gives
 // server-side apply the types' structure.
-func (c *Catalog) Handlers(models managedfields.TypeConverter, checks Checks) (map[Route]http.Handler, error) {
+func (c *Catalog) Handlers(models managedfields.TypeConverter, checks Checks, encodings scoped.Encodings) (map[Route]http.Handler, error) {
 	codecs := serializer.NewCodecFactory(c.scheme,
 		serializer.WithStreamingCollectionEncodingToJSON(), serializer.WithStreamingCollectionEncodingToProtobuf())
 	routes := map[Route]http.Handler{}
@@ -100,10 +103,14 @@ func (c *Catalog) Handlers(models managedfields.TypeConverter, checks Checks) (m
 		if err != nil {
 			return nil, fmt.Errorf("preparing server-side apply for %s: %w", e.kind, err)
 		}
-		routes[Route{e.resource.GroupVersionResource, e.subresource}] = WithInputChecks(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var handler http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			info, _ := request.RequestInfoFrom(r.Context())
 			e.handler(info.Verb, scope, checks.Admission).ServeHTTP(w, r)
-		}), e.protobuf)
+		})
+		if e.asStored {
+			handler = encodings.Around(handler, "")
+		}
+		routes[Route{e.resource.GroupVersionResource, e.subresource}] = WithInputChecks(handler, e.protobuf)
 	}
 	return routes, nil
 }

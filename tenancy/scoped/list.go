@@ -38,6 +38,7 @@ func (s *Storage) GetList(ctx context.Context, key string, options storage.ListO
 
 	keys := store.Range{Prefix: t.key, From: from}
 	found := &matches{storage: s, target: t, predicate: options.Predicate}
+	found.encoded, _ = ctx.Value(encodedListKey{}).(*encodedList)
 	var page store.Page
 	if page.Records, page.Revision = s.Store.Scan(keys); exact != 0 && exact != page.Revision {
 		page = store.Page{Revision: exact, Remaining: 1}
@@ -107,12 +108,15 @@ type matches struct {
 	storage   *Storage
 	target    target
 	predicate storage.SelectionPredicate
-	objects   []runtime.Object
-	lastKey   string
+	// They go into encoded if that is set, and else into objects.
+	encoded *encodedList
+	objects []runtime.Object
+	count   int64
+	lastKey string
 }
 
 func (m *matches) full() bool {
-	return m.predicate.Limit > 0 && int64(len(m.objects)) >= m.predicate.Limit
+	return m.predicate.Limit > 0 && m.count >= m.predicate.Limit
 }
 
 // take adds records until the page is full, and returns how many it left.
@@ -126,15 +130,30 @@ func (m *matches) take(records []*store.Record) (int64, error) {
 		if m.target.View != nil && record.Cluster != cluster {
 			cluster, bindings = record.Cluster, m.storage.Store.Bindings(record.Cluster)
 		}
-		object, err := m.storage.match(m.target, m.predicate, record, bindings)
+		added, err := m.add(record, bindings)
 		if err != nil {
 			return 0, err
 		}
-		if object != nil {
-			m.objects, m.lastKey = append(m.objects, object), record.Key
+		if added {
+			m.count, m.lastKey = m.count+1, record.Key
 		}
 	}
 	return 0, nil
+}
+
+func (m *matches) add(record *store.Record, bindings []*tenancy.Binding) (bool, error) {
+	if m.encoded != nil && m.target.View == nil && m.predicate.Empty() && m.target.covers(record.Key) {
+		return true, m.encoded.add(record, func() (runtime.Object, error) { return m.storage.decode(record) })
+	}
+	object, err := m.storage.match(m.target, m.predicate, record, bindings)
+	switch {
+	case object == nil:
+		return false, err
+	case m.encoded != nil:
+		return true, m.encoded.add(record, func() (runtime.Object, error) { return object, nil })
+	}
+	m.objects = append(m.objects, object)
+	return true, nil
 }
 
 // match returns the object in a record if a list or watch is to have it, or else nil.

@@ -19,6 +19,7 @@ type Cache[V any] struct {
 	mu      sync.Mutex
 	entries *lru.Cache
 	weight  int
+	built   int64
 }
 
 type entry[V any] struct {
@@ -55,7 +56,21 @@ func (c *Cache[V]) add(key string, added entry[V]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.entries.Add(key, added)
+	c.built++
 	for c.weight += added.weight; c.weight > c.bound && c.entries.Len() > 1; {
 		c.entries.RemoveOldest()
 	}
+}
+
+// Usage is what a Cache holds now, and how many values it has ever built.
+type Usage struct {
+	Weight int
+	Built  int64
+}
+
+// Usage may be called at any time.
+func (c *Cache[V]) Usage() Usage {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return Usage{Weight: c.weight, Built: c.built}
 }

@@ -45,6 +45,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/export"
 	"github.com/warren-gateway/warren/tenancy/quota"
 	"github.com/warren-gateway/warren/tenancy/registry"
+	"github.com/warren-gateway/warren/tenancy/scoped"
 	"github.com/warren-gateway/warren/tenancy/site"
 	"github.com/warren-gateway/warren/tenancy/store"
 	"github.com/warren-gateway/warren/tenancy/workspace"
@@ -80,6 +81,7 @@ type API struct {
 	rights    *access.Rights
 	services  *proxy.Services
 	mounts    *mount.Mounts
+	encodings scoped.Encodings
 
 	draining   context.Context
 	drain      context.CancelFunc
@@ -94,7 +96,7 @@ func New(ctx context.Context, c Config) (*API, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &API{config: c, store: data, directory: directory.New()}
+	a := &API{config: c, store: data, directory: directory.New(), encodings: scoped.NewEncodings()}
 	a.draining, a.drain = context.WithCancel(context.Background())
 	if err := a.start(ctx); err != nil {
 		data.Close()
@@ -193,7 +195,7 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 		Scheme: catalog.Scheme(), Structure: structure, MetaModels: customModels,
 	})
 	checks := registry.Checks{Admission: admit.Chain{Store: a.store, Rules: rules}, Authorizer: authorizer.AuthorizerFunc(authorizeAtSite)}
-	handlers, err := catalog.Handlers(secrecy.Types{TypeConverter: structure}, checks)
+	handlers, err := catalog.Handlers(secrecy.Types{TypeConverter: structure}, checks, a.encodings)
 	if err != nil {
 		return nil, err
 	}
@@ -215,7 +217,7 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 			tenancy.TerminatingService:  lifecycles,
 		},
 		builtin:   handlers,
-		custom:    custom.New(a.store, network, customModels, checks),
+		custom:    custom.New(a.store, network, customModels, checks, a.encodings),
 		documents: openapi.NewDocuments(a.config.Version),
 		services:  a.services,
 	}, nil

@@ -23,7 +23,9 @@ const requestTimeout = time.Minute
 // router leaves paths as they were sent: kubectl writes * as %2A, and cleaning
 // a path would redirect out of a workspace.
 func (a *API) router(gate *gate) *mux.Router {
-	metrics := newMetrics(a.directory, &a.leading)
+	metrics := newMetrics(a.directory, &a.leading, map[string]cache{
+		"schemas": gate.custom, "documents": gate.documents, "policies": a.rbac, "encodings": a.encodings,
+	})
 	tenants := a.chain(gate, gate, metrics)
 	router := mux.NewRouter().SkipClean(true).UseEncodedPath()
 	router.PathPrefix("/clusters").Handler(tenants)

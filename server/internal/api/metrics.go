@@ -16,6 +16,7 @@ import (
 
 	"github.com/warren-gateway/warren/tenancy/apiset"
 	"github.com/warren-gateway/warren/tenancy/directory"
+	"github.com/warren-gateway/warren/tenancy/weighted"
 )
 
 const metricsPath = "/metrics"
@@ -30,7 +31,9 @@ type metrics struct {
 	open      prometheus.Gauge
 }
 
-func newMetrics(index *directory.Directory, leading *atomic.Bool) *metrics {
+type cache interface{ Usage() weighted.Usage }
+
+func newMetrics(index *directory.Directory, leading *atomic.Bool, caches map[string]cache) *metrics {
 	m := &metrics{
 		builtin: index.Builtin(),
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
@@ -53,6 +56,14 @@ func newMetrics(index *directory.Directory, leading *atomic.Bool) *metrics {
 		}),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "warren_workspaces", Help: "Workspaces, root included."},
 			func() float64 { return float64(index.Len()) }))
+	for name, c := range caches {
+		labels := prometheus.Labels{"cache": name}
+		registry.MustRegister(
+			prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "warren_cache_bytes", Help: "Estimated size of what a cache holds.", ConstLabels: labels},
+				func() float64 { return float64(c.Usage().Weight) }),
+			prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "warren_cache_builds_total", Help: "Values built because a cache lacked them.", ConstLabels: labels},
+				func() float64 { return float64(c.Usage().Built) }))
+	}
 	m.Handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	return m
 }

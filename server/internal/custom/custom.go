@@ -36,17 +36,18 @@ const (
 
 // Handlers compiles schemas on first use.
 type Handlers struct {
-	store    *store.Store
-	network  callout.Network
-	checks   registry.Checks
-	models   map[string]*spec.Schema
-	compiled *weighted.Cache[http.Handler]
+	store     *store.Store
+	network   callout.Network
+	checks    registry.Checks
+	encodings scoped.Encodings
+	models    map[string]*spec.Schema
+	compiled  *weighted.Cache[http.Handler]
 }
 
 // New returns the Handlers of one server. models are the built-in OpenAPI
 // definitions, without which server-side apply would treat metadata as opaque.
-func New(data *store.Store, network callout.Network, models map[string]*spec.Schema, checks registry.Checks) *Handlers {
-	return &Handlers{store: data, network: network, checks: checks, models: models, compiled: weighted.New[http.Handler](compiledBytes)}
+func New(data *store.Store, network callout.Network, models map[string]*spec.Schema, checks registry.Checks, encodings scoped.Encodings) *Handlers {
+	return &Handlers{store: data, network: network, checks: checks, encodings: encodings, models: models, compiled: weighted.New[http.Handler](compiledBytes)}
 }
 
 // For returns the handler of a schema. It takes the workspace and the
@@ -57,9 +58,15 @@ func (h *Handlers) For(definition *apiset.Definition) (http.Handler, error) {
 		if err != nil {
 			return nil, 0, fmt.Errorf("compiling the schema of %s: %w", definition, err)
 		}
+		if definition.WebhookCluster == "" { // a webhook may convert differently each time
+			handler = h.encodings.Around(handler, definition.Hash)
+		}
 		return registry.WithInputChecks(handler, false), bytesPerSchema + growthOnCompiling*definition.Size, nil
 	})
 }
+
+// Usage is that of the compiled schemas.
+func (h *Handlers) Usage() weighted.Usage { return h.compiled.Usage() }
 
 func (h *Handlers) compile(definition *apiset.Definition) (http.Handler, error) {
 	crd, err := definition.CRD()

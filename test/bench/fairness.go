@@ -1,0 +1,53 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// fairness times one client's gets while 100 others list in another workspace as fast as they can.
+func (b *bench) fairness(ctx context.Context) error {
+	var servers []*server
+	for _, fair := range []bool{true, false} {
+		s, err := b.startPopulated(ctx, 0, fmt.Sprint("--enable-priority-and-fairness=", fair))
+		if err != nil {
+			return err
+		}
+		if err := each(ctx, 300, func(ctx context.Context, i int) error {
+			return s.user.send(ctx, configMaps.create(s.prefixOf(0), growing(0), fmt.Sprint("listed-", i)))
+		}); err != nil {
+			return err
+		}
+		servers = append(servers, s)
+	}
+	var p99 [2][]time.Duration
+	for range b.rounds {
+		for i, s := range servers {
+			durations, err := b.getInFlood(ctx, s)
+			if err != nil {
+				return err
+			}
+			p99[i] = append(p99[i], percentile(durations, 99))
+		}
+	}
+	lessThanPeer(&b.report, "a quiet tenant beside a flood, against the same without fairness: p99", median(p99[0]), median(p99[1]), short, 5)
+	return nil
+}
+
+func (b *bench) getInFlood(ctx context.Context, s *server) ([]time.Duration, error) {
+	const floodClients, lead = 100, time.Second
+	flooded := make(chan error, 1)
+	go func() {
+		_, err := repeat(ctx, s.user.reconnected(), floodClients, lead+b.window, func(int) request {
+			return get(configMaps.path(s.prefixOf(0), growing(0)))
+		})
+		flooded <- err
+	}()
+	if err := sleep(ctx, lead); err != nil {
+		return nil, err
+	}
+	durations, err := repeat(ctx, s.user, 1, b.window, func(int) request { return get(configMaps.path(s.prefixOf(1), steady(1)) + "/object-0") })
+	return durations, errors.Join(err, <-flooded)
+}

@@ -1,0 +1,110 @@
+// Bench measures warren beside kube-apiserver and its etcd, and prints the
+// tables of docs/performance.md. It starts every server itself, on loopback,
+// and reads their CPU time and memory from /proc, so it needs Linux.
+//
+// A slow result is reported, never an error. A wrong answer is one.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// bench is one run's settings and results.
+type bench struct {
+	warren, apiserver, etcd string // the programs
+	dir                     string // holds every server's data
+	chartFile, profileDir   string
+	rounds                  int
+	window                  time.Duration
+	// divisor makes every population that much smaller, for a trial.
+	divisor int
+	report
+}
+
+// A part starts the servers that it needs, which stop when its ctx ends.
+type part struct {
+	name string
+	run  func(*bench, context.Context) error
+}
+
+var parts = []part{
+	{"empty", (*bench).empty},
+	{"requests", (*bench).requests},
+	{"fairness", (*bench).fairness},
+	{"workspaces", (*bench).workspaces},
+	{"consumers", (*bench).consumers},
+	{"crds", (*bench).crds},
+	{"openapi", (*bench).openAPI},
+	{"scale", (*bench).scale},
+}
+
+func main() {
+	var names []string
+	for _, p := range parts {
+		names = append(names, p.name)
+	}
+	var b bench
+	flag.StringVar(&b.warren, "warren", "bin/warren", "the warren `program`")
+	flag.StringVar(&b.apiserver, "kube-apiserver", "kube-apiserver", "the peer's `program`")
+	flag.StringVar(&b.etcd, "etcd", "bin/etcd", "the `program` of the peer's etcd")
+	flag.StringVar(&b.chartFile, "chart", "", "an SVG `file` for the chart of the part \"scale\"")
+	flag.StringVar(&b.profileDir, "profiles", "", "an existing `directory` for a CPU profile of warren under each request, which slows it a little")
+	flag.IntVar(&b.rounds, "rounds", 3, "how often each figure is measured")
+	flag.DurationVar(&b.window, "window", 3*time.Second, "how long one round of one request lasts")
+	flag.IntVar(&b.divisor, "divisor", 1, "divide the numbers of workspaces, watches and CRDs by this, up to 100")
+	only := flag.String("only", strings.Join(names, ","), "the `parts` to run")
+	limit := flag.Duration("timeout", time.Hour, "when to give up")
+	flag.Parse()
+
+	wanted := strings.Split(*only, ",")
+	for _, name := range wanted {
+		if !slices.Contains(names, name) {
+			log.Fatalf("-only: there is no part %q; the parts are %s", name, strings.Join(names, ", "))
+		}
+	}
+	if b.rounds < 1 || b.divisor < 1 || b.divisor > 100 {
+		log.Fatal("-rounds must be positive, and -divisor from 1 to 100")
+	}
+	err := b.run(wanted, *limit)
+	fmt.Print(b.report.String())
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func (b *bench) run(wanted []string, limit time.Duration) (err error) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for _, p := range parts {
+		if !slices.Contains(wanted, p.name) {
+			continue
+		}
+		log.Println("measuring:", p.name)
+		if b.dir, err = os.MkdirTemp("", "warren-bench-"); err != nil {
+			return err
+		}
+		life, end := context.WithCancel(ctx)
+		err = p.run(b, life)
+		end()
+		running.Wait()
+		if err = errors.Join(err, os.RemoveAll(b.dir)); err != nil {
+			return fmt.Errorf("%s: %w", p.name, err)
+		}
+	}
+	return nil
+}
+
+// scaled is a population's size in this run.
+func (b *bench) scaled(n int) int { return max(n/b.divisor, 1) }
