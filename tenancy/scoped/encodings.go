@@ -30,28 +30,29 @@ const (
 	bytesPerEncoding = 200
 )
 
-// Encodings keeps the JSON of listed objects, as decoding and encoding them is
-// nearly all that a list costs. An entry is of one revision, so it is never stale.
+// Encodings keeps the JSON of objects that were read, as decoding and encoding
+// is most of what a read costs. An entry is of one revision, so it is never stale.
 type Encodings struct{ *weighted.Cache[[]byte] }
 
 // NewEncodings returns the Encodings of one server.
 func NewEncodings() Encodings { return Encodings{weighted.New[[]byte](encodingCacheBytes)} }
 
-// Around speeds up the JSON lists of a stock handler that sends objects as its
-// [Storage] decodes them. The handler still does all but the items: it answers
-// with an empty list, into which they are put. schemaHash tells apart the
+// Around speeds up the JSON gets and lists of a stock handler that sends objects
+// as its [Storage] decodes them. The handler still does all the rest: it answers
+// with an empty object or list, which is then filled. schemaHash tells apart the
 // handlers that decode the same record differently.
 func (e Encodings) Around(next http.Handler, schemaHash string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		info, _ := request.RequestInfoFrom(r.Context())
-		if info.Verb != "list" || !wantsCompactJSON(r) || audit.AuditContextFrom(r.Context()).GetEventLevel() == auditapi.LevelRequestResponse {
+		reads := info.Verb == "list" || info.Verb == "get" && info.Subresource == ""
+		if !reads || !wantsCompactJSON(r) || audit.AuditContextFrom(r.Context()).GetEventLevel() == auditapi.LevelRequestResponse {
 			next.ServeHTTP(w, r)
 			return
 		}
-		list := &encodedList{ResponseWriter: w, cache: e.Cache, form: schemaHash + info.APIVersion}
-		next.ServeHTTP(list, r.WithContext(context.WithValue(r.Context(), encodedListKey{}, list)))
-		if list.held {
-			responsewriters.SerializeObject(runtime.ContentTypeJSON, list, w, r, http.StatusOK, nil)
+		gathered := &answer{ResponseWriter: w, cache: e.Cache, form: schemaHash + info.APIVersion, single: info.Verb == "get"}
+		next.ServeHTTP(gathered, r.WithContext(context.WithValue(r.Context(), answerKey{}, gathered)))
+		if gathered.held {
+			responsewriters.SerializeObject(runtime.ContentTypeJSON, gathered, w, r, http.StatusOK, nil)
 		}
 	})
 }
@@ -64,13 +65,20 @@ func wantsCompactJSON(r *http.Request) bool {
 	return err == nil && chosen.Serializer == options.Accepted.Serializer // or else it is the pretty one
 }
 
-type encodedListKey struct{}
+type answerKey struct{}
 
-// encodedList gathers one answer: its items from storage, and the rest from the handler.
-type encodedList struct {
+// answerFrom returns nil unless the request's objects are wanted as JSON.
+func answerFrom(ctx context.Context) *answer {
+	gathered, _ := ctx.Value(answerKey{}).(*answer)
+	return gathered
+}
+
+// answer gathers a response: its objects from storage, and the rest from the handler.
+type answer struct {
 	http.ResponseWriter
-	cache *weighted.Cache[[]byte]
-	form  string
+	cache  *weighted.Cache[[]byte]
+	form   string
+	single bool
 
 	items [][]byte
 	held  bool
@@ -78,9 +86,9 @@ type encodedList struct {
 }
 
 // add appends a record's JSON. decoded is asked for its object if that is needed.
-func (l *encodedList) add(record *store.Record, decoded func() (runtime.Object, error)) error {
-	key := l.form + record.Key + "@" + strconv.FormatInt(record.Revision, 10)
-	item, err := l.cache.Get(key, func() ([]byte, int, error) {
+func (a *answer) add(record *store.Record, decoded func() (runtime.Object, error)) error {
+	key := a.form + record.Key + "@" + strconv.FormatInt(record.Revision, 10)
+	item, err := a.cache.Get(key, func() ([]byte, int, error) {
 		object, err := decoded()
 		if err != nil {
 			return nil, 0, err
@@ -93,45 +101,64 @@ func (l *encodedList) add(record *store.Record, decoded func() (runtime.Object, 
 		}
 		return item, bytesPerEncoding + len(key) + cap(item), err
 	})
-	l.items = append(l.items, item)
+	a.items = append(a.items, item)
 	return err
 }
 
-func (l *encodedList) WriteHeader(code int) {
-	if l.held = code == http.StatusOK && len(l.items) > 0; !l.held {
-		l.ResponseWriter.WriteHeader(code)
+func (a *answer) WriteHeader(code int) {
+	if a.held = code == http.StatusOK && len(a.items) > 0; !a.held {
+		a.ResponseWriter.WriteHeader(code)
 	}
 }
 
-func (l *encodedList) Write(part []byte) (int, error) {
-	if !l.held {
-		return l.ResponseWriter.Write(part)
+func (a *answer) Write(part []byte) (int, error) {
+	if !a.held {
+		return a.ResponseWriter.Write(part)
 	}
-	l.empty = append(l.empty, part...)
+	a.empty = append(a.empty, part...)
 	return len(part), nil
 }
 
 // writers are large enough that a long answer's first write gets it compressed, as the library goes by that.
 var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 256<<10) }}
 
-// Encode writes the whole list.
-func (l *encodedList) Encode(_ runtime.Object, to io.Writer) error {
-	const opening = `"items":[`
-	before, after, _ := bytes.Cut(l.empty, []byte(opening))
+// Encode writes the whole answer.
+func (a *answer) Encode(_ runtime.Object, to io.Writer) error {
 	buffered := writers.Get().(*bufio.Writer)
 	defer writers.Put(buffered)
 	defer buffered.Reset(nil)
 	buffered.Reset(to)
-	// A failed write is reported again by Flush.
-	_, _ = buffered.Write(before)
-	separator := opening
-	for _, item := range l.items {
-		_, _ = buffered.WriteString(separator)
-		_, _ = buffered.Write(item)
-		separator = ","
-	}
-	_, _ = buffered.Write(after)
+	a.eachPart(func(part []byte) { _, _ = buffered.Write(part) }) // a failure is reported again by Flush
 	return buffered.Flush()
 }
 
-func (l *encodedList) Identifier() runtime.Identifier { return "encodings" }
+var (
+	itemsOpening, comma, lineEnd = []byte(`"items":[`), []byte(","), []byte("\n")
+	untypedOpening, metadataKey  = []byte(`{"metadata":`), []byte(`"metadata":`)
+)
+
+func (a *answer) eachPart(write func([]byte)) {
+	if a.single {
+		object := a.items[0]
+		// A built-in object names its kind only outside a list, and does so first.
+		if bytes.HasPrefix(object, untypedOpening) {
+			kind, _, _ := bytes.Cut(a.empty, metadataKey)
+			write(kind)
+			object = object[1:]
+		}
+		write(object)
+		write(lineEnd)
+		return
+	}
+	before, after, _ := bytes.Cut(a.empty, itemsOpening)
+	write(before)
+	separator := itemsOpening
+	for _, item := range a.items {
+		write(separator)
+		write(item)
+		separator = comma
+	}
+	write(after)
+}
+
+func (a *answer) Identifier() runtime.Identifier { return "encodings" }

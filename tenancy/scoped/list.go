@@ -37,8 +37,7 @@ func (s *Storage) GetList(ctx context.Context, key string, options storage.ListO
 	}
 
 	keys := store.Range{Prefix: t.key, From: from}
-	found := &matches{storage: s, target: t, predicate: options.Predicate}
-	found.encoded, _ = ctx.Value(encodedListKey{}).(*encodedList)
+	found := &matches{storage: s, target: t, predicate: options.Predicate, encoded: answerFrom(ctx)}
 	var page store.Page
 	if page.Records, page.Revision = s.Store.Scan(keys); exact != 0 && exact != page.Revision {
 		page = store.Page{Revision: exact, Remaining: 1}
@@ -109,7 +108,7 @@ type matches struct {
 	target    target
 	predicate storage.SelectionPredicate
 	// They go into encoded if that is set, and else into objects.
-	encoded *encodedList
+	encoded *answer
 	objects []runtime.Object
 	count   int64
 	lastKey string

@@ -169,7 +169,11 @@ func (s *Storage) Get(ctx context.Context, key string, options storage.GetOption
 	if err := s.awaitVersion(ctx, options.ResourceVersion); err != nil {
 		return err
 	}
-	object, err := s.visible(t, s.Store.Get(t.key))
+	record := s.Store.Get(t.key)
+	if encoded := answerFrom(ctx); encoded != nil && record != nil && t.View == nil {
+		return encoded.add(record, func() (runtime.Object, error) { return s.decode(record) })
+	}
+	object, err := s.visible(t, record)
 	switch {
 	case err != nil:
 		return err

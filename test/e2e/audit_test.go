@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"regexp"
 
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 
@@ -60,6 +61,21 @@ func TestAuditEventsNameTheirWorkspace(t *testing.T) {
 	for id, want := range want {
 		if got[id] != want {
 			t.Errorf("the event is %+v, want %+v", got[id], want)
+		}
+	}
+}
+
+func TestAnAuditedAnswerHoldsItsObjects(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "audit.log")
+	running := testserver.Start(t, testserver.WithOptions(func(o *server.Options) { o.AuditPolicyFile, o.AuditLogPath = authnFile(t, auditEverything), path }))
+	root := running.Root()
+	reads := []*testserver.Response{root.Get(t, root.CreateConfigMap(t, "plans")), root.Get(t, testserver.ConfigMapsPath)}
+	running.Stop(t)
+	log := string(authnMust(os.ReadFile(path)))
+	for _, read := range reads {
+		if !regexp.MustCompile(read.Header.Get("Audit-Id") + `.*"responseObject":.*"name":"plans"`).MatchString(log) {
+			t.Errorf("no event holds the answer %v", read)
 		}
 	}
 }

@@ -48,6 +48,7 @@ func (a *API) chain(handler http.Handler, gate *gate, metrics *metrics) http.Han
 	handler = a.config.Users.Require(handler, a.config.Audit.RecordFailures(filters.Unauthorized(scheme.Codecs), a.directory), a.accounts)
 	// Warnings are recorded inside the timeout, whose writer makes that safe.
 	handler = filters.WithWarningRecorder(handler)
+	handler = withGrownStack(handler)
 	handler = serverfilters.WithTimeoutForNonLongRunningRequests(handler, isLongRunning)
 	handler = filters.WithRequestDeadline(handler, nil, nil, isLongRunning, scheme.Codecs, requestTimeout)
 	handler = withEnding(a.draining, handler)
@@ -109,4 +110,21 @@ func withEnding(draining context.Context, next http.Handler) http.Handler {
 		}
 		next.ServeHTTP(w, r)
 	})
+}
+
+// withGrownStack makes a new goroutine's stack grow at once, while there is little
+// to move. Growing step by step, deep in the handlers, took a fifth of a get.
+func withGrownStack(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		useStack(len(r.Method))
+		next.ServeHTTP(w, r)
+	})
+}
+
+// useStack takes an argument and has a result so that the compiler keeps its array.
+//
+//go:noinline
+func useStack(i int) byte {
+	var room [12 << 10]byte
+	return room[i%len(room)]
 }

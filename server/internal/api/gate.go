@@ -68,11 +68,12 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	info, _ := request.RequestInfoFrom(ctx)
-	done, err := g.limits.admit(r, info)
-	if err != nil {
-		return err
-	}
-	defer done()
+	return g.limits.admit(r, info, func() error { return g.dispatch(w, r, at, info) })
+}
+
+// dispatch hands the request of an admitted caller to what serves it, if that is allowed.
+func (g *gate) dispatch(w http.ResponseWriter, r *http.Request, at site.Site, info *request.RequestInfo) error {
+	ctx := r.Context()
 	if mounted, ok := at.(*mount.Site); ok {
 		return g.forward(w, r, mounted.Serve)
 	}

@@ -65,26 +65,25 @@ func (l *limits) tenantOf(r *http.Request) string {
 	return cluster.String()
 }
 
-// admit makes a request wait for its turn, or refuses it. It comes after the
-// caller has been let into the site, so that outsiders use up nobody's share.
-func (l *limits) admit(r *http.Request, info *request.RequestInfo) (done func(), err error) {
-	tenant := l.tenantOf(r)
+// admit serves a request in its turn, or refuses it. It comes after the caller
+// has been let into the site, so that outsiders use up nobody's share.
+func (l *limits) admit(r *http.Request, info *request.RequestInfo, serve func() error) error {
+	tenant, open := l.tenantOf(r), l.requests
 	switch {
 	case isStream(r, info):
-		return l.proxied.Take(tenant)
+		open = l.proxied
 	case isLongRunning(r, info):
-		return l.watches.Take(tenant)
+		open = l.watches
 	}
-	release, err := l.requests.Take(tenant)
-	if err != nil || l.queue == nil {
-		return release, err
-	}
-	leave, err := l.queue.Wait(r.Context(), tenant)
+	release, err := open.Take(tenant)
 	if err != nil {
-		release()
-		return nil, err
+		return err
 	}
-	return func() { leave(); release() }, nil
+	defer release()
+	if open != l.requests || l.queue == nil {
+		return serve()
+	}
+	return l.queue.Run(r.Context(), tenant, serve)
 }
 
 func (l *limits) guardCreate(place store.Place) error {

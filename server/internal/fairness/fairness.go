@@ -26,7 +26,7 @@ const (
 	// other, and only one that is queued can be overtaken. Above one, it lets
 	// writes share a sync to disk.
 	seatsPerCPU = 3
-	// seatTime is how long a request keeps its seat. By then it is likely to be
+	// seatTime is how long a request counts against the seats. By then it is likely to be
 	// waiting, for a webhook or a slow client, and must not keep others out.
 	seatTime = 50 * time.Millisecond
 	maxWait  = 15 * time.Second
@@ -36,49 +36,60 @@ const (
 
 // Queue orders requests.
 type Queue struct {
-	set  fairqueuing.QueueSet
-	seed maphash.Seed
+	set   fairqueuing.QueueSet
+	seed  maphash.Seed
+	shape fairqueuing.QueuingConfig
+
+	mu    sync.Mutex
+	seats int
 }
 
 // NewQueue returns a Queue in which each tenant can have at least length requests waiting.
 func NewQueue(length int) (*Queue, error) {
-	completer, err := queueset.NewQueueSetFactory(eventclock.Real{}).BeginConstruction(
-		fairqueuing.QueuingConfig{Name: "workspaces", DesiredNumQueues: queues, HandSize: handSize, QueueLengthLimit: length},
+	q := &Queue{
+		seed: maphash.MakeSeed(), seats: seatsPerCPU * runtime.GOMAXPROCS(0),
+		shape: fairqueuing.QueuingConfig{Name: "workspaces", DesiredNumQueues: queues, HandSize: handSize, QueueLengthLimit: length},
+	}
+	completer, err := queueset.NewQueueSetFactory(eventclock.Real{}).BeginConstruction(q.shape,
 		metrics.RatioedGaugePair{RequestsWaiting: noGauge{}, RequestsExecuting: noGauge{}}, noGauge{}, noGauge{})
 	if err != nil {
 		return nil, err
 	}
-	seats := seatsPerCPU * runtime.GOMAXPROCS(0)
-	return &Queue{set: completer.Complete(fairqueuing.DispatchingConfig{ConcurrencyLimit: seats, ConcurrencyDenominator: seats}), seed: maphash.MakeSeed()}, nil
+	q.set = completer.Complete(fairqueuing.DispatchingConfig{ConcurrencyLimit: q.seats, ConcurrencyDenominator: q.seats})
+	return q, nil
 }
 
-// Wait returns when it is a request's turn. The caller must call done when the request ends.
-func (q *Queue) Wait(ctx context.Context, tenant string) (done func(), err error) {
+// Run calls serve when it is a request's turn, or else refuses the request.
+func (q *Queue) Run(ctx context.Context, tenant string, serve func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
-	refusal := func() error {
+	var served bool
+	var err error
+	if request, _ := q.set.StartRequest(ctx, &flowrequest.WorkEstimate{InitialSeats: 1}, maphash.String(q.seed, tenant), "", "", nil, nil, nil); request != nil {
+		request.Finish(func() {
+			// The library cannot take a seat back, so a slow request is made up for with one more.
+			overdue := time.AfterFunc(seatTime, func() { q.addSeats(+1) })
+			defer func() {
+				if !overdue.Stop() {
+					q.addSeats(-1)
+				}
+			}()
+			served, err = true, serve()
+		})
+	}
+	if !served {
 		return apierrors.NewTooManyRequests("too many of this workspace's requests are waiting for their turn; send fewer at once", retryAfterSeconds)
 	}
-	request, _ := q.set.StartRequest(ctx, &flowrequest.WorkEstimate{InitialSeats: 1}, maphash.String(q.seed, tenant), "", "", nil, nil, nil)
-	if request == nil {
-		return nil, refusal()
-	}
-	// The library holds a seat for as long as a function runs, so that is not the request's own.
-	seated, ended := make(chan bool, 1), make(chan struct{})
-	go func() {
-		defer close(seated)
-		request.Finish(func() {
-			seated <- true
-			select {
-			case <-ended:
-			case <-time.After(seatTime):
-			}
-		})
-	}()
-	if !<-seated {
-		return nil, refusal()
-	}
-	return func() { close(ended) }, nil
+	return err
+}
+
+func (q *Queue) addSeats(n int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.seats += n
+	completer, _ := q.set.BeginConfigChange(q.shape) // NewQueue has checked the shape
+	seats := max(q.seats, 1)                         // a request can end just before its timer adds the seat
+	completer.Complete(fairqueuing.DispatchingConfig{ConcurrencyLimit: seats, ConcurrencyDenominator: seats})
 }
 
 type noGauge struct{}
