@@ -40,13 +40,30 @@ endpoints: [{addresses: [127.0.0.1]}]
 	var web corev1.Service
 	home.Get(t, proxyServicesPath+"/web").Into(t, &web)
 	want := corev1.ServicePort{Name: "http", Port: 80, Protocol: corev1.ProtocolTCP, TargetPort: intstr.FromInt32(80)}
-	if web.Spec.Type != corev1.ServiceTypeClusterIP || web.Spec.ClusterIP != "" || web.Spec.Ports[0] != want {
+	if web.Spec.Type != corev1.ServiceTypeClusterIP || web.Spec.ClusterIP != corev1.ClusterIPNone || web.Spec.Ports[0] != want {
 		t.Errorf("the Service was stored as %+v", web.Spec)
 	}
 	table := strings.Join(strings.Fields(home.Kubectl().Run(t, "get", "svc,endpointslices")), " ")
-	for _, row := range []string{"web ClusterIP <none> <none> 80/TCP,53/UDP", "docs ExternalName <none> docs.example.com. <none>", "web-1 IPv4 8080 127.0.0.1"} {
+	for _, row := range []string{"web ClusterIP None <none> 80/TCP,53/UDP", "docs ExternalName <none> docs.example.com. <none>", "web-1 IPv4 8080 127.0.0.1"} {
 		if !strings.Contains(table, row) {
 			t.Errorf("no row %q in %s", row, table)
+		}
+	}
+}
+
+func TestAServiceIsHeadlessUnlessItNamesAnAddress(t *testing.T) {
+	t.Parallel()
+	home := shared.Server(t).NewTenant(t)
+	home.Create(t, proxyServicesPath, testserver.YAML("metadata: {name: web}\nspec: {ports: [{port: 80}]}"))
+	for _, step := range []struct{ spec, want string }{
+		{`{"type": "NodePort"}`, "None"},
+		{`{"clusterIP": "10.0.0.7"}`, "10.0.0.7"},
+		{`{"clusterIP": null}`, "None"},
+		{`{"type": "ExternalName", "externalName": "example.com"}`, ""},
+	} {
+		patched := home.Do(t, http.MethodPatch, proxyServicesPath+"/web", `{"spec": `+step.spec+`}`).Expect(t, http.StatusOK)
+		if got := patched.Field(t, "spec", "clusterIP"); got != step.want {
+			t.Errorf("after the patch %s, the cluster IP is %q, want %q", step.spec, got, step.want)
 		}
 	}
 }

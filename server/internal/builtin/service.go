@@ -33,6 +33,7 @@ func Services() *registry.Kind[*corev1.Service] {
 		CreateOnUpdate: true,
 		Proxied:        true,
 		Default:        defaultService,
+		Prepare:        markHeadless,
 		Validate:       validateService,
 		Subresources:   []registry.Subresource[*corev1.Service]{registry.Status[*corev1.Service]()},
 		Fields: func(service *corev1.Service) fields.Set {
@@ -58,6 +59,17 @@ func defaultService(service *corev1.Service) {
 		if port.TargetPort == intstr.FromInt32(0) || port.TargetPort == intstr.FromString("") {
 			port.TargetPort = intstr.FromInt32(port.Port)
 		}
+	}
+}
+
+// markHeadless says that no cluster IP will come. Clients such as Helm take an
+// empty one as not yet assigned, and wait. A Service without ports must ask to be headless.
+func markHeadless(_ context.Context, service, _ *corev1.Service) {
+	switch spec := &service.Spec; {
+	case spec.Type == corev1.ServiceTypeExternalName:
+		spec.ClusterIP = ""
+	case spec.ClusterIP == "" && len(spec.Ports) > 0:
+		spec.ClusterIP = corev1.ClusterIPNone
 	}
 }
 
