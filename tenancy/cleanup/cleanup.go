@@ -13,6 +13,7 @@ package cleanup
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
@@ -33,6 +34,10 @@ import (
 )
 
 const contentRemains = "SomeResourcesRemain"
+
+// namespacePause is how long a marked namespace keeps its content. kubectl deletes
+// a manifest from the top, namespace first, and fails on an object that is already gone.
+const namespacePause = 3 * time.Second
 
 // Cleaner runs the deletions of one server.
 type Cleaner struct {
@@ -124,9 +129,13 @@ func reportContent(container conditions.Setter, condition conditionsv1alpha1.Con
 
 func (c *Cleaner) emptyNamespace(ctx context.Context, cluster logicalcluster.Name, namespace *corev1.Namespace, await controller.Await) (remainder, error) {
 	await(controller.AnythingIn(cluster))
-	return c.sweep(ctx, slices.DeleteFunc(c.store.InCluster(cluster), func(record *store.Record) bool {
+	records := slices.DeleteFunc(c.store.InCluster(cluster), func(record *store.Record) bool {
 		return store.PlaceOf(record.Key).Namespace != namespace.Name
-	}), true)
+	})
+	if waited := time.Since(namespace.DeletionTimestamp.Time); len(records) > 0 && waited.Abs() < namespacePause {
+		return remainder{}, controller.Again(namespacePause - waited)
+	}
+	return c.sweep(ctx, records, true)
 }
 
 func finishNamespace(_ *store.Txn, namespace *corev1.Namespace, left remainder) bool {
