@@ -8,15 +8,26 @@ KUBECTLS := bin/kubectl bin/kubectl-1.23
 COMPAT_KUBECTLS := $(KUBECTLS) bin/kubectl-1.27.1
 PACKAGES = $(filter-out %/test/compat,$(shell go list ./...))
 
-# The cluster that test-compat mounts. Set KUBE_APISERVER and ETCD to use programs of your own.
+# What test-compat takes from conda-forge. Set KUBE_APISERVER, ETCD, HELM or NODE to use a program of your own.
 KUBE_APISERVER_VERSION := 1.34.3
 ETCD_VERSION := 3.4.16
+HELM_VERSION := 3.19.0
+NODE_VERSION := 24.16.0
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/warren
 CONDA_APISERVER := $(CACHE)/kubernetes-server-$(KUBE_APISERVER_VERSION)/bin/kube-apiserver
 CONDA_ETCD := $(CACHE)/etcd-$(ETCD_VERSION)/bin/etcd
+CONDA_HELM := $(CACHE)/kubernetes-helm-$(HELM_VERSION)/bin/helm
+CONDA_NODE := $(CACHE)/nodejs-$(NODE_VERSION)/bin/node
+CONDA_PROGRAMS := $(CONDA_APISERVER) $(CONDA_ETCD) $(CONDA_HELM) $(CONDA_NODE)
 KUBE_APISERVER ?= $(CONDA_APISERVER)
 ETCD ?= $(CONDA_ETCD)
+HELM ?= $(CONDA_HELM)
+NODE ?= $(CONDA_NODE)
 MICROMAMBA ?= micromamba
+
+KCP_PLUGINS := bin/kcp-plugins/kubectl-kcp
+CONTROLLERS := bin/databases bin/initializer
+NODE_MODULES := test/javascript/node_modules/.package-lock.json
 
 .PHONY: build run test test-race test-compat test-faults bench lint demo
 
@@ -34,18 +45,33 @@ test: build $(KUBECTLS)
 test-race: build $(KUBECTLS)
 	go test -count=1 -race -timeout=30m $(PACKAGES)
 
-test-compat: $(filter $(CONDA_APISERVER) $(CONDA_ETCD),$(KUBE_APISERVER) $(ETCD)) $(COMPAT_KUBECTLS)
-	KUBE_APISERVER="$(call program,$(KUBE_APISERVER))" ETCD="$(call program,$(ETCD))" go test -count=1 ./test/compat
+test-compat: $(filter $(CONDA_PROGRAMS),$(KUBE_APISERVER) $(ETCD) $(HELM)) $(COMPAT_KUBECTLS) $(KCP_PLUGINS) $(CONTROLLERS) $(NODE_MODULES)
+	$(foreach name,KUBE_APISERVER ETCD HELM NODE,$(name)="$(call program,$($(name)))") go test -count=1 ./test/compat
+	go test -C test/clients -count=1 ./...
 
 # Tests run in their own directory, so a path must be absolute. A bare name is looked up in PATH.
 program = $(if $(findstring /,$(1)),$(abspath $(1)),$(1))
 
 $(CONDA_APISERVER): PACKAGE := kubernetes-server=$(KUBE_APISERVER_VERSION)
 $(CONDA_ETCD): PACKAGE := etcd=$(ETCD_VERSION)
-$(CONDA_APISERVER) $(CONDA_ETCD):
+$(CONDA_HELM): PACKAGE := kubernetes-helm=$(HELM_VERSION)
+$(CONDA_NODE): PACKAGE := nodejs=$(NODE_VERSION)
+$(CONDA_PROGRAMS):
 	@command -v $(MICROMAMBA) >/dev/null || { echo "Cannot install $(@F) from conda-forge, because $(MICROMAMBA) is missing." \
-		"Install micromamba, or name programs of your own: make test-compat KUBE_APISERVER=<path> ETCD=<path>" >&2; exit 1; }
+		"Install micromamba, or name programs of your own: make test-compat KUBE_APISERVER=<path> ETCD=<path> HELM=<path> NODE=<path>" >&2; exit 1; }
 	$(MICROMAMBA) create -q -y -p "$(@D:/bin=)" -c conda-forge $(PACKAGE)
+
+# npm is a script that lies beside node, and looks for it in PATH.
+$(NODE_MODULES): test/javascript/package-lock.json | $(filter $(CONDA_NODE),$(NODE))
+	PATH="$$(dirname "$$(command -v "$(call program,$(NODE))")"):$$PATH" npm ci --prefix test/javascript --ignore-scripts --no-audit --no-fund
+
+$(KCP_PLUGINS): $(addprefix test/kcp-plugins/,go.mod go.sum kubectl-kcp/main.go)
+	go build -C test/kcp-plugins -ldflags=-s -o ../../$(@D)/ tool ./kubectl-kcp
+	@touch $@
+
+.PHONY: $(CONTROLLERS)
+$(CONTROLLERS):
+	go build -C test/clients -ldflags=-s -o ../../$@ ./$(@F)
 
 test-faults: build
 	go test -count=1 -timeout=30m -v -run KeepTheGuarantees\|KeepsTheGuarantees ./test/faults -faults=100

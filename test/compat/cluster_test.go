@@ -51,10 +51,7 @@ func startCluster(t *testing.T) *testserver.Client {
 // run starts the program that an environment variable names. Its log is shown if the test fails.
 func run(t *testing.T, variable string, args ...string) {
 	t.Helper()
-	program := os.Getenv(variable)
-	if program == "" {
-		t.Fatalf("%s names no program: run `make test-compat`, which installs one", variable)
-	}
+	program := installed(t, variable)
 	var log bytes.Buffer
 	command := exec.Command(program, args...)
 	command.Env = []string{} // etcd reads flags from variables such as ETCD_VERSION

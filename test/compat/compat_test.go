@@ -1,6 +1,6 @@
-// Package compat tests warren with other releases of Kubernetes: old kubectls in
-// front of it, and a real kube-apiserver behind it. `make test-compat` runs it,
-// and `make test` leaves it out.
+// Package compat tests warren with other people's programs: kubectls, kcp's
+// plugins, Helm and the JavaScript client in front of it, and a kube-apiserver
+// behind it. `make test-compat` runs it, and `make test` leaves it out.
 package compat
 
 import (

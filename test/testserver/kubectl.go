@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,6 +21,7 @@ type KubectlCommand struct {
 	client  *Client
 	program Program
 	stdin   any
+	env     []string
 }
 
 // Kubectl returns the current kubectl, pointed at the client's URL.
@@ -34,6 +36,12 @@ func (k KubectlCommand) Using(program Program) KubectlCommand {
 // Stdin sets what `-f -` reads. It takes what a request takes as its body.
 func (k KubectlCommand) Stdin(manifest any) KubectlCommand {
 	k.stdin = manifest
+	return k
+}
+
+// Env adds or overrides environment variables, each given as NAME=value.
+func (k KubectlCommand) Env(variables ...string) KubectlCommand {
+	k.env = slices.Concat(k.env, variables)
 	return k
 }
 
@@ -66,14 +74,14 @@ func (k KubectlCommand) Fail(t testing.TB, args ...string) string {
 // Try runs a command, whatever comes of it.
 func (k KubectlCommand) Try(t testing.TB, args ...string) (stdout, stderr string, ok bool) {
 	t.Helper()
-	program, home := k.program.Path(t), t.TempDir()
+	program := k.program.Path(t)
 	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()
 
 	var out, errOut strings.Builder
 	command := exec.CommandContext(ctx, program, args...)
 	command.Args[0] = "kubectl" // the User-Agent begins with it
-	command.Env = []string{"HOME=" + home, "PATH=" + os.Getenv("PATH"), "KUBECONFIG=" + k.client.writeKubeconfig(t, home)}
+	command.Env = append(k.client.Environment(t), k.env...)
 	command.Stdin, command.Stdout, command.Stderr = bytes.NewReader(encode(t, k.stdin)), &out, &errOut
 	err := command.Run()
 	if exit, isExit := errors.AsType[*exec.ExitError](err); err != nil && (!isExit || !exit.Exited()) {
@@ -82,7 +90,15 @@ func (k KubectlCommand) Try(t testing.TB, args ...string) (stdout, stderr string
 	return out.String(), errOut.String(), err == nil
 }
 
-func (c *Client) writeKubeconfig(t testing.TB, dir string) string {
+// Environment returns the variables for a program that is to act as the client, from an empty home.
+func (c *Client) Environment(t testing.TB) []string {
+	t.Helper()
+	kubeconfig := c.Kubeconfig(t)
+	return []string{"HOME=" + filepath.Dir(kubeconfig), "PATH=" + os.Getenv("PATH"), "KUBECONFIG=" + kubeconfig}
+}
+
+// Kubeconfig writes the client's URL and token to a file in a new directory, and returns its path.
+func (c *Client) Kubeconfig(t testing.TB) string {
 	t.Helper()
 	const name = "test"
 	file := clientcmdapi.NewConfig()
@@ -90,7 +106,7 @@ func (c *Client) writeKubeconfig(t testing.TB, dir string) string {
 	file.AuthInfos[name] = &clientcmdapi.AuthInfo{Token: c.token}
 	file.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: name}
 	file.CurrentContext = name
-	path := filepath.Join(dir, "kubeconfig")
+	path := filepath.Join(t.TempDir(), "kubeconfig")
 	must(t, clientcmd.WriteToFile(*file, path))
 	return path
 }

@@ -12,19 +12,30 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-// Process is a run of the built program.
+// Process is a run of a [Program].
 type Process struct {
 	command *exec.Cmd
 	output  string // a file, which the test can read while the process writes
 	exited  chan struct{}
 }
 
-// Launch runs the program in dir with the given arguments, and returns at once.
-// If it still runs when the test ends, it is killed.
+// Launch launches [Warren].
 func Launch(t testing.TB, dir string, args ...string) *Process {
 	t.Helper()
+	return Warren.Launch(t, dir, args...)
+}
+
+// Launch runs the program in dir with the given arguments, and returns at once.
+// If it still runs when the test ends, it is killed.
+func (p Program) Launch(t testing.TB, dir string, args ...string) *Process {
+	t.Helper()
+	return launch(t, p.Path(t), dir, args)
+}
+
+func launch(t testing.TB, path, dir string, args []string) *Process {
+	t.Helper()
 	p := &Process{
-		command: exec.Command(Warren.Path(t), args...),
+		command: exec.Command(path, args...),
 		output:  filepath.Join(t.TempDir(), "output"),
 		exited:  make(chan struct{}),
 	}
@@ -65,13 +76,19 @@ func FromKubeconfig(t testing.TB, path string) *Client {
 // AwaitReady waits until the process says that it is ready.
 func (p *Process) AwaitReady(t testing.TB) {
 	t.Helper()
-	Eventually(t, "the server is ready", func() error {
+	p.AwaitOutput(t, "warren is ready")
+}
+
+// AwaitOutput waits until the process, which must keep running, has written text.
+func (p *Process) AwaitOutput(t testing.TB, text string) {
+	t.Helper()
+	Eventually(t, "the process prints "+text, func() error {
 		select {
 		case <-p.exited:
-			t.Fatalf("the server ended with %v:\n%s", p.command.ProcessState, p.Output(t))
+			t.Fatalf("the process ended with %v:\n%s", p.command.ProcessState, p.Output(t))
 		default:
 		}
-		if output := p.Output(t); !strings.Contains(output, "warren is ready") {
+		if output := p.Output(t); !strings.Contains(output, text) {
 			return errors.New("it has printed: " + output)
 		}
 		return nil

@@ -10,8 +10,9 @@ import (
 )
 
 var repository = sync.OnceValues(func() (string, error) {
-	goMod, err := exec.Command("go", "env", "GOMOD").Output()
-	return filepath.Dir(strings.TrimSpace(string(goMod))), err
+	// By name, because the running test may be in a module of its own.
+	dir, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/warren-gateway/warren").Output()
+	return strings.TrimSpace(string(dir)), err
 })
 
 // RepositoryPath returns the absolute path of a file of the checkout, such as
@@ -36,6 +37,11 @@ var (
 	Kubectl    = newProgram("bin/kubectl", "bin/kubectl")
 	Kubectl123 = newProgram("bin/kubectl-1.23", "bin/kubectl-1.23")
 	Kubectl127 = newProgram("bin/kubectl-1.27.1", "bin/kubectl-1.27.1")
+
+	// KubectlKcp is in one directory with kcp's other plugins.
+	KubectlKcp  = newProgram("bin/kcp-plugins/kubectl-kcp", "bin/kcp-plugins/kubectl-kcp")
+	Databases   = newProgram("bin/databases", "bin/databases")
+	Initializer = newProgram("bin/initializer", "bin/initializer")
 )
 
 func newProgram(file, target string) Program {
