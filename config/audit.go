@@ -32,7 +32,8 @@ type Audit struct {
 	AuditLogFormat, AuditLogMode       string
 }
 
-func (a *Audit) addFlags(flags *pflag.FlagSet) {
+func (a *Audit) flags() *pflag.FlagSet {
+	flags := newFlagSet("Audit")
 	flags.StringVar(&a.AuditPolicyFile, "audit-policy-file", "", "audit Policy `file` that says which requests to record")
 	flags.StringVar(&a.AuditLogPath, "audit-log-path", "", "`file` to record requests in, or - for standard output")
 	flags.IntVar(&a.AuditLogMaxSize, "audit-log-maxsize", auditMaxSize, "size in `megabytes` at which the audit log is rotated")
@@ -42,6 +43,7 @@ func (a *Audit) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&a.AuditLogFormat, "audit-log-format", auditFormat, "`format` of the audit log; json is the only one")
 	flags.StringVar(&a.AuditLogMode, "audit-log-mode", AuditBlocking,
 		"`mode` of the audit log: blocking, or blocking-strict to refuse a request whose arrival cannot be recorded")
+	return flags
 }
 
 func (a *Audit) complete() error {

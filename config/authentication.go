@@ -45,7 +45,8 @@ func (a *Authentication) headerFlags() []headerFlag {
 	}
 }
 
-func (a *Authentication) addFlags(flags *pflag.FlagSet) {
+func (a *Authentication) flags() *pflag.FlagSet {
+	flags := newFlagSet("Authentication")
 	flags.StringVar(&a.TokenAuthFile, "token-auth-file", "",
 		"CSV `file` of bearer tokens, one a line: token,user,uid or token,user,uid,\"group1,group2\"")
 	flags.StringVar(&a.ClientCAFile, "client-ca-file", "",
@@ -59,6 +60,7 @@ func (a *Authentication) addFlags(flags *pflag.FlagSet) {
 	for _, flag := range a.headerFlags() {
 		flags.StringSliceVar(flag.value, flag.name, nil, flag.usage)
 	}
+	return flags
 }
 
 func (a *Authentication) complete() error {

@@ -15,9 +15,11 @@ type Egress struct {
 	EgressAllow []string
 }
 
-func (e *Egress) addFlags(flags *pflag.FlagSet) {
+func (e *Egress) flags() *pflag.FlagSet {
+	flags := newFlagSet("Egress")
 	flags.StringSliceVar(&e.EgressAllow, "egress-allow", nil,
 		"loopback, private or link-local `CIDRs` that tenants' services, mounts and webhooks may reach, such as 10.0.0.0/8")
+	return flags
 }
 
 func (e *Egress) complete() error {

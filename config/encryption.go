@@ -8,9 +8,11 @@ type Encryption struct {
 	EncryptionProviderConfig string
 }
 
-func (e *Encryption) addFlags(flags *pflag.FlagSet) {
+func (e *Encryption) flags() *pflag.FlagSet {
+	flags := newFlagSet("Encryption")
 	flags.StringVar(&e.EncryptionProviderConfig, "encryption-provider-config", "",
 		"EncryptionConfiguration `file` that says which resources to encrypt in etcd, and with which keys")
+	return flags
 }
 
 func (*Encryption) complete() error { return nil }

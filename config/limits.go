@@ -37,7 +37,8 @@ func (l *Limits) each() []limit {
 	}
 }
 
-func (l *Limits) addFlags(flags *pflag.FlagSet) {
+func (l *Limits) flags() *pflag.FlagSet {
+	flags := newFlagSet("Fairness and limit")
 	flags.BoolFunc("enable-priority-and-fairness", "queue requests fairly by workspace (default true)", func(text string) error {
 		enabled, err := strconv.ParseBool(text)
 		l.DisableFairness = !enabled
@@ -46,6 +47,7 @@ func (l *Limits) addFlags(flags *pflag.FlagSet) {
 	for _, limit := range l.each() {
 		flags.Int64Var(limit.value, limit.flag, limit.byDefault, "`number` of "+limit.usage)
 	}
+	return flags
 }
 
 func (l *Limits) complete() error {

@@ -33,7 +33,8 @@ type Options struct {
 // A topic is a group of options in a file of its own. Every field of [Options]
 // is one, and being listed there is all it takes to be used.
 type topic interface {
-	addFlags(*pflag.FlagSet)
+	// flags returns the topic's flags, in a set named for its heading in the help.
+	flags() *pflag.FlagSet
 	// complete fills in defaults, and reports the first value that cannot work.
 	complete() error
 }
@@ -46,11 +47,19 @@ func topics(o *Options) []topic {
 	return all
 }
 
-// AddFlags defines the flags of `warren start`, which write to o.
-func AddFlags(flags *pflag.FlagSet, o *Options) {
+func newFlagSet(heading string) *pflag.FlagSet {
+	flags := pflag.NewFlagSet(heading, pflag.ContinueOnError)
+	flags.SortFlags = false // each topic defines its main flags first
+	return flags
+}
+
+// FlagSets returns the flags of `warren start`, which write to o, in one named set for each topic.
+func FlagSets(o *Options) []*pflag.FlagSet {
+	var sets []*pflag.FlagSet
 	for _, t := range topics(o) {
-		t.addFlags(flags)
+		sets = append(sets, t.flags())
 	}
+	return sets
 }
 
 // Complete returns o with its defaults filled in, or an error that names the

@@ -14,7 +14,9 @@ func parse(t *testing.T, args ...string) (config.Options, error) {
 	t.Helper()
 	var options config.Options
 	flags := pflag.NewFlagSet("start", pflag.ContinueOnError)
-	config.AddFlags(flags, &options)
+	for _, topic := range config.FlagSets(&options) {
+		flags.AddFlagSet(topic)
+	}
 	if err := flags.Parse(args); err != nil {
 		t.Fatal(err)
 	}

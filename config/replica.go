@@ -16,11 +16,13 @@ type Replica struct {
 	EtcdCAFile, EtcdCertFile, EtcdKeyFile string
 }
 
-func (r *Replica) addFlags(flags *pflag.FlagSet) {
+func (r *Replica) flags() *pflag.FlagSet {
+	flags := newFlagSet("Replica")
 	flags.StringSliceVar(&r.EtcdServers, "etcd-servers", nil, "`URLs` of an etcd cluster to use in place of the embedded one, and to share with other replicas")
 	flags.StringVar(&r.EtcdCAFile, "etcd-cafile", "", "`file` of the CA that verifies --etcd-servers")
 	flags.StringVar(&r.EtcdCertFile, "etcd-certfile", "", "`file` of the client certificate for --etcd-servers")
 	flags.StringVar(&r.EtcdKeyFile, "etcd-keyfile", "", "`file` of that certificate's private key")
+	return flags
 }
 
 func (r *Replica) complete() error {

@@ -29,7 +29,8 @@ type ServiceAccounts struct {
 	APIAudiences []string
 }
 
-func (s *ServiceAccounts) addFlags(flags *pflag.FlagSet) {
+func (s *ServiceAccounts) flags() *pflag.FlagSet {
+	flags := newFlagSet("Service account")
 	flags.StringVar(&s.ServiceAccountSigningKeyFile, "service-account-signing-key-file", "",
 		"PEM `file` of the RSA or ECDSA key that signs service account tokens (default: a generated key, kept in etcd)")
 	flags.StringVar(&s.ServiceAccountSigningKeyFile, "service-account-private-key-file", "",
@@ -44,6 +45,7 @@ func (s *ServiceAccounts) addFlags(flags *pflag.FlagSet) {
 		"longest life of a requested token, at least 1h (default: no limit)")
 	flags.StringSliceVar(&s.APIAudiences, "api-audiences", nil,
 		"`names`, one of which a service account token must have as its audience (default: the issuers)")
+	return flags
 }
 
 func (s *ServiceAccounts) complete() error {

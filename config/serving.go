@@ -48,7 +48,8 @@ type Serving struct {
 	TLSCipherSuites []string
 }
 
-func (s *Serving) addFlags(flags *pflag.FlagSet) {
+func (s *Serving) flags() *pflag.FlagSet {
+	flags := newFlagSet("Serving")
 	flags.StringVar(&s.BindAddress, "bind-address", defaultBindAddress,
 		"`IP` address to listen on; 0.0.0.0 or :: for every interface")
 	flags.IntVar(&s.SecurePort, "secure-port", defaultSecurePort,
@@ -63,6 +64,7 @@ func (s *Serving) addFlags(flags *pflag.FlagSet) {
 		"oldest TLS `version` accepted: "+strings.Join(cliflag.TLSPossibleVersions(), ", "))
 	flags.StringSliceVar(&s.TLSCipherSuites, "tls-cipher-suites", nil,
 		"comma-separated IANA `names` of the cipher suites allowed below TLS 1.3 (default: Go's choice)")
+	return flags
 }
 
 func (s *Serving) complete() error {
@@ -76,7 +78,7 @@ func (s *Serving) complete() error {
 		return fmt.Errorf("--secure-port %d is not between 0 and %d", s.SecurePort, math.MaxUint16)
 	}
 	if s.ExternalURL != "" {
-		external, err := cleanExternalURL(s.ExternalURL)
+		external, err := CleanServerURL(s.ExternalURL)
 		if err != nil {
 			return fmt.Errorf("--external-url %w, as in https://warren.example.com:6443", err)
 		}
@@ -89,8 +91,9 @@ func (s *Serving) complete() error {
 	return err
 }
 
-// cleanExternalURL never quotes raw in an error, as it may hold a password.
-func cleanExternalURL(raw string) (string, error) {
+// CleanServerURL checks the URL at which clients reach a server, and drops its trailing
+// slash. An error follows the name of a flag, and never quotes raw, which may hold a password.
+func CleanServerURL(raw string) (string, error) {
 	u, err := url.Parse(raw)
 	if err != nil || u.Scheme != "https" {
 		return "", errors.New("must be a URL that starts with https://")

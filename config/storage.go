@@ -22,10 +22,12 @@ type Storage struct {
 	EmbeddedEtcdQuotaBackendBytes int64
 }
 
-func (s *Storage) addFlags(flags *pflag.FlagSet) {
+func (s *Storage) flags() *pflag.FlagSet {
+	flags := newFlagSet("Storage")
 	flags.StringVar(&s.RootDirectory, "root-directory", DefaultRootDirectory,
 		"`directory` for the server's data, its CA and admin.kubeconfig; created if missing")
 	flags.Int64Var(&s.EmbeddedEtcdQuotaBackendBytes, "embedded-etcd-quota-backend-bytes", DefaultQuotaBytes, "`bytes` that the embedded etcd's database may take")
+	return flags
 }
 
 func (s *Storage) complete() error {

@@ -26,19 +26,31 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors:      true,
 		SilenceUsage:       true,
 		DisableSuggestions: true,
-		CompletionOptions:  cobra.CompletionOptions{DisableDefaultCmd: true},
+		Version:            version(),
 	}
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see '%s --help')", err, command.CommandPath())
 	})
 	root.SetOut(os.Stdout)
-	root.AddCommand(newStartCommand(), newSnapshotCommand(), newCompactCommand(), newWorkspaceCommand())
+	root.SetVersionTemplate("{{.Version}}\n")
+	addCommandsByTopic(root, "Run a server:", newStartCommand(), newSnapshotCommand(), newCompactCommand())
+	addCommandsByTopic(root, "Work with workspaces:", newKubeconfigCommand(), newWorkspaceCommand())
+	root.AddCommand(newVersionCommand())
+	addCompletion(root)
 	return root
 }
 
 // group is a command that only holds others. A word that is none of them is an error.
 func group(name, summary string, commands ...*cobra.Command) *cobra.Command {
-	parent := &cobra.Command{Use: name, Short: summary, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error { return command.Help() }}
+	parent := &cobra.Command{Use: name, Short: summary, Args: cobra.NoArgs, RunE: showHelp}
 	parent.AddCommand(commands...)
 	return parent
+}
+
+// oneArgument refuses any other number with the command's synopsis.
+func oneArgument(command *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("this command takes one argument, and got %d: write %s", len(args), command.UseLine())
+	}
+	return nil
 }

@@ -17,7 +17,7 @@ func inRootDirectory(command *cobra.Command, run func(command *cobra.Command, di
 func newSnapshotCommand() *cobra.Command {
 	return group("snapshot", "Back up and restore a server with an embedded etcd",
 		inRootDirectory(&cobra.Command{
-			Use: "save FILE", Short: "Save a running server's data, CA and admin token", Args: cobra.ExactArgs(1),
+			Use: "save FILE", Short: "Save a running server's data, CA and admin token", Args: oneArgument, ValidArgsFunction: anyFile,
 		}, func(command *cobra.Command, dir string, args []string) error {
 			command.Printf("Saving the server in %s...\n", shellQuote(dir))
 			if err := backup.Save(command.Context(), dir, args[0]); err != nil {
@@ -27,7 +27,7 @@ func newSnapshotCommand() *cobra.Command {
 			return nil
 		}),
 		inRootDirectory(&cobra.Command{
-			Use: "restore FILE", Short: "Make a new root directory from a snapshot", Args: cobra.ExactArgs(1),
+			Use: "restore FILE", Short: "Make a new root directory from a snapshot", Args: oneArgument, ValidArgsFunction: anyFile,
 		}, func(command *cobra.Command, dir string, args []string) error {
 			command.Printf("Restoring %s...\n", shellQuote(args[0]))
 			if err := backup.Restore(args[0], dir); err != nil {

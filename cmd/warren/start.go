@@ -30,7 +30,7 @@ the root directory, and prints a kubectl command to try once it is ready.`,
 			return start(command.Context(), options, command.OutOrStdout())
 		},
 	}
-	config.AddFlags(command.Flags(), &options)
+	addFlagsByTopic(command, config.FlagSets(&options))
 	return command
 }
 

@@ -2,7 +2,6 @@ package archive
 
 import (
 	"net/http"
-	"regexp"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -15,8 +14,6 @@ var (
 	logicalClusters = schema.GroupVersionResource{Group: "core.kcp.io", Version: "v1alpha1", Resource: "logicalclusters"}
 	crds            = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
 	bindings        = schema.GroupVersionResource{Group: "apis.kcp.io", Version: "v1alpha2", Resource: "apibindings"}
-
-	trailingWorkspace = regexp.MustCompile(`(/clusters/[^/]+)?/*$`)
 )
 
 // Server is a warren, as one caller reaches it.
@@ -26,10 +23,10 @@ type Server struct {
 	progress func(format string, args ...any)
 }
 
-// NewServer takes a configuration for the server or for any of its workspaces.
+// NewServer takes a configuration for the server's own URL, above all workspaces.
 func NewServer(config *rest.Config, progress func(format string, args ...any)) (*Server, error) {
 	config = rest.CopyConfig(config)
-	config.Host, config.QPS, config.WarningHandler = trailingWorkspace.ReplaceAllString(config.Host, ""), -1, rest.NoWarnings{}
+	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	client, err := rest.HTTPClientFor(config)
 	return &Server{config: config, http: client, progress: progress}, err
 }

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/warren-gateway/warren/config"
+)
+
+var (
+	localKubeconfig   = filepath.Join(config.DefaultRootDirectory, "admin.kubeconfig")
+	trailingWorkspace = regexp.MustCompile(`(/clusters/[^/]+)?/*$`)
+)
+
+// withServer gives a command kubectl's way of naming a server. run gets a
+// configuration for the server's own URL, whichever workspace the context is in.
+func withServer(command *cobra.Command, run func(server *rest.Config, args []string) error) *cobra.Command {
+	file := command.Flags().String("kubeconfig", "", "kubeconfig `file` to sign in with (default: $KUBECONFIG, "+localKubeconfig+" or ~/.kube/config)")
+	context := command.Flags().String("context", "", "`name` of the kubeconfig's context")
+	command.RunE = func(_ *cobra.Command, args []string) error {
+		server, err := loadKubeconfig(*file, *context)
+		if err != nil {
+			return fmt.Errorf("cannot use the kubeconfig: %w", err)
+		}
+		server.Host = trailingWorkspace.ReplaceAllString(server.Host, "")
+		return run(server, args)
+	}
+	return command
+}
+
+func loadKubeconfig(file, context string) (*rest.Config, error) {
+	files := clientcmd.NewDefaultClientConfigLoadingRules()
+	// A server that was started in this directory is a likelier aim than whatever ~/.kube/config names.
+	if _, err := os.Stat(localKubeconfig); err == nil && file+os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" {
+		file = localKubeconfig
+	}
+	files.ExplicitPath = file
+	loaded, err := files.Load()
+	if err != nil {
+		return nil, err
+	}
+	context = cmp.Or(context, loaded.CurrentContext)
+	// The library says of most of these only that there is no configuration.
+	switch chosen := loaded.Contexts[context]; {
+	case clientcmdapi.IsConfigEmpty(loaded):
+		return nil, errors.New("there is none, or it is empty: name one with --kubeconfig or $KUBECONFIG")
+	case chosen == nil:
+		return nil, fmt.Errorf("it has no context %q: name one with --context", context)
+	case loaded.Clusters[chosen.Cluster] == nil || loaded.Clusters[chosen.Cluster].Server == "":
+		return nil, fmt.Errorf("it has no server for the cluster %q of context %q", chosen.Cluster, context)
+	}
+	return clientcmd.NewNonInteractiveClientConfig(*loaded, context, &clientcmd.ConfigOverrides{}, files).ClientConfig()
+}
