@@ -149,10 +149,12 @@ func TestAuditOptionsThatCannotWorkFailTheStart(t *testing.T) {
 	t.Parallel()
 	policy, log := authnFile(t, auditEverything), filepath.Join(t.TempDir(), "audit.log")
 	for want, files := range map[string][2]string{
-		"need each other": {policy, ""},
-		"is a directory":  {policy, t.TempDir()},
-		"not a directory": {policy, filepath.Join(policy, "audit.log")},
-		`rules[0].level`:  {authnFile(t, strings.ReplaceAll(auditEverything, "RequestResponse", "All")), log},
+		"need each other":               {policy, ""},
+		"is a directory":                {policy, t.TempDir()},
+		"not a directory":               {policy, filepath.Join(policy, "audit.log")},
+		`unknown field "rules[0].user"`: {authnFile(t, "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None, user: [ann]}]}"), log},
+		"kind Policy":                   {authnFile(t, ""), log},
+		`rules[0].level`:                {authnFile(t, strings.ReplaceAll(auditEverything, "RequestResponse", "All")), log},
 	} {
 		var options server.Options
 		options.AuditPolicyFile, options.AuditLogPath = files[0], files[1]

@@ -142,6 +142,7 @@ func TestAnEncryptionThatCannotBeHonouredFailsTheStart(t *testing.T) {
 	for want, configuration := range map[string]string{
 		"no such file":                 filepath.Join(t.TempDir(), "missing"),
 		"kind EncryptionConfiguration": authnFile(t, "resources: [{providers: ["+good+"]}]"),
+		`more after a "---"`:           authnFile(t, strings.Repeat("---\n{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [{resources: [secrets], providers: ["+good+"]}]}\n", 2)),
 		"keys[0].secret":               encryptionConfig(t, "secrets", "{aesgcm: {keys: [{name: a, secret: c2hvcnQ=}]}}"),
 		"providers[0]":                 encryptionConfig(t, "secrets", "{identity: {}, "+good[1:]),
 		`lists "secret"`:               encryptionConfig(t, "secret", good),

@@ -247,6 +247,7 @@ func mountOnlyInline(t *testing.T, home *testserver.Workspace) {
 	mock, target := mountMock(t, proxyEcho)
 	good := mountKubeconfig(target)
 	bad := map[string]string{"not a kubeconfig": "users: private", "current-context": strings.Replace(good, "current-context: target", "", 1)}
+	bad["not in base64"] = strings.Replace(good, "user: {", "user: {client-key-data: private, ", 1)
 	for section, settings := range map[string][]string{
 		"user: {":    {"exec: {command: private}", "auth-provider: {name: private}", "tokenFile: private", "client-certificate: private", "client-key: private", "as: private"},
 		"cluster: {": {"proxy-url: '" + mock.URL + "'", "certificate-authority: private"},

@@ -14,6 +14,8 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	"gopkg.in/natefinch/lumberjack.v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	auditapi "k8s.io/apiserver/pkg/apis/audit"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	"k8s.io/apiserver/pkg/audit"
@@ -69,8 +71,12 @@ func Open(options config.Audit) (Log, error) {
 }
 
 func readPolicy(path string) (*auditapi.Policy, error) {
-	text, err := textfile.Read(path)
+	text, err := textfile.ReadManifest(path, auditv1.SchemeGroupVersion.WithKind("Policy"))
 	if err != nil {
+		return nil, err
+	}
+	// The library would skip a misspelled condition, and a rule of level None without it ends all recording.
+	if _, err := runtime.Decode(serializer.NewCodecFactory(audit.Scheme, serializer.EnableStrict).UniversalDeserializer(), text); err != nil {
 		return nil, err
 	}
 	return policy.LoadPolicyFromBytes(text)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/apis/apiserver"
 	"k8s.io/apiserver/pkg/apis/apiserver/install"
+	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	"k8s.io/apiserver/pkg/apis/apiserver/validation"
 	"k8s.io/apiserver/pkg/authentication/cel"
 	"k8s.io/apiserver/plugin/pkg/authenticator/token/oidc"
@@ -63,19 +64,14 @@ func (m *Methods) startOIDC(ctx context.Context, path string, reserved []string)
 }
 
 func readConfiguration(path string) (*apiserver.AuthenticationConfiguration, error) {
-	text, err := textfile.Read(path)
+	text, err := textfile.ReadManifest(path, apiserverv1.SchemeGroupVersion.WithKind("AuthenticationConfiguration"))
 	if err != nil {
 		return nil, err
 	}
 	scheme := runtime.NewScheme()
 	install.Install(scheme)
-	decoded, err := runtime.Decode(serializer.NewCodecFactory(scheme, serializer.EnableStrict).UniversalDecoder(), text)
-	configuration, ok := decoded.(*apiserver.AuthenticationConfiguration)
-	// The library's error for a missing kind repeats the file, which may be the wrong one and secret.
-	if runtime.IsMissingKind(err) || runtime.IsMissingVersion(err) || err == nil && !ok {
-		return nil, errors.New("the file must have apiVersion apiserver.config.k8s.io/v1 and kind AuthenticationConfiguration")
-	}
-	return configuration, err
+	configuration := &apiserver.AuthenticationConfiguration{}
+	return configuration, runtime.DecodeInto(serializer.NewCodecFactory(scheme, serializer.EnableStrict).UniversalDecoder(), text, configuration)
 }
 
 type bundle []byte

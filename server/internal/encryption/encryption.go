@@ -7,14 +7,17 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 	"k8s.io/apiserver/pkg/storage/value"
 
+	"github.com/warren-gateway/warren/server/internal/textfile"
 	"github.com/warren-gateway/warren/tenancy/apiset"
 )
 
@@ -30,7 +33,7 @@ func Load(ctx context.Context, path string) (Providers, error) {
 		return Providers{}, nil
 	}
 	life, stop := context.WithCancel(context.Background())
-	loaded, err := encryptionconfig.LoadEncryptionConfig(life, path, false, "warren")
+	loaded, err := read(life, path)
 	if err == nil {
 		for _, plugin := range loaded.HealthChecks {
 			err = errors.Join(err, plugin.Check(new(http.Request).WithContext(ctx)))
@@ -41,6 +44,16 @@ func Load(ctx context.Context, path string) (Providers, error) {
 		return Providers{}, fmt.Errorf("cannot use --encryption-provider-config %q: %w", path, withoutKeys(err))
 	}
 	return Providers{byResource: loaded.Transformers, stop: stop}, nil
+}
+
+func read(life context.Context, path string) (*encryptionconfig.EncryptionConfiguration, error) {
+	// The library takes only a path, and a pipe can be read only once.
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		if _, err := textfile.ReadManifest(path, apiserverv1.SchemeGroupVersion.WithKind("EncryptionConfiguration")); err != nil {
+			return nil, err
+		}
+	}
+	return encryptionconfig.LoadEncryptionConfig(life, path, false, "warren")
 }
 
 // withoutKeys rewords the library's errors that quote the file.

@@ -32,7 +32,9 @@ type target struct {
 // dropped, because they quote what they could not read.
 func newTarget(kubeconfig []byte, dialer *egress.Dialer) (*target, error) {
 	file, err := clientcmd.Load(kubeconfig)
-	if err != nil {
+	if errors.As(err, new(base64.CorruptInputError)) {
+		return nil, errors.New("a certificate or key in it is not in base64")
+	} else if err != nil {
 		return nil, errors.New("it is not a kubeconfig in YAML or JSON")
 	}
 	current := file.Contexts[file.CurrentContext]
