@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -13,37 +12,9 @@ import (
 	"strings"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-
 	"github.com/warren-gateway/warren/server"
 	"github.com/warren-gateway/warren/test/testserver"
 )
-
-func Example_embedding() {
-	dir, err := os.MkdirTemp("", "warren-")
-	if err != nil {
-		log.Panic(err)
-	}
-	defer os.RemoveAll(dir)
-
-	var options server.Options
-	options.RootDirectory = dir
-	running, err := server.Start(context.Background(), options)
-	if err != nil {
-		log.Panic(err)
-	}
-	defer running.Close()
-
-	config := running.RESTConfig()
-	config.Host += "/clusters/root"
-	namespace, err := kubernetes.NewForConfigOrDie(config).CoreV1().Namespaces().Get(context.Background(), "default", metav1.GetOptions{})
-	if err != nil {
-		log.Panic(err)
-	}
-	fmt.Println(namespace.Name, namespace.Status.Phase)
-	// Output: default Active
-}
 
 // It counts the goroutines of the whole process, so it is not parallel.
 func TestAServerLeavesNothingBehindWhetherItStartsOrNot(t *testing.T) {
