@@ -1,0 +1,58 @@
+# Prometheus rules for one deployment, whose replicas are all scraped as the job "warren".
+groups:
+  - name: warren
+    rules:
+      - alert: WarrenDown
+        expr: absent(up{job="warren"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No warren server answers Prometheus.
+      - alert: WarrenReplicaDown
+        expr: up{job="warren"} == 0 and on (job) max by (job) (up{job="warren"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer Prometheus."
+      - alert: WarrenNoLeader
+        expr: sum(warren_leader{job="warren"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica runs the controllers, so deletions do not finish. Check etcd.
+      - alert: WarrenEtcdFull
+        # The series is born with the first refusal, which increase alone would miss.
+        expr: >-
+          increase(apiserver_request_total{job="warren", code="507"}[10m]) > 0
+          or (apiserver_request_total{job="warren", code="507"} unless apiserver_request_total{job="warren", code="507"} offset 10m)
+        labels: {severity: critical}
+        annotations:
+          summary: etcd has filled its quota, and writes are refused. See "When etcd is full" in docs/operations.md.
+      - alert: WarrenErrors
+        # Only a warning: tenants' broken webhooks, services and mounts count too.
+        expr: >-
+          sum by (instance) (rate(apiserver_request_total{job="warren", code=~"5.."}[5m]))
+          / sum by (instance) (rate(apiserver_request_total{job="warren"}[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} fails {{ $value | humanizePercentage }} of its requests."
+      - alert: WarrenThrottling
+        expr: sum by (instance) (rate(apiserver_request_total{job="warren", code="429"}[5m])) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Workspaces keep reaching their limits on {{ $labels.instance }}. The audit log says which."
+      - alert: WarrenSlow
+        expr: >-
+          histogram_quantile(0.99, sum by (instance, le) (rate(apiserver_request_duration_seconds_bucket{job="warren", verb!="LIST"}[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One request in a hundred takes {{ $value | humanizeDuration }} or more on {{ $labels.instance }}."
+      - alert: WarrenFewFileDescriptors
+        expr: process_open_fds{job="warren"} / process_max_fds{job="warren"} > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} will soon be unable to accept connections."
