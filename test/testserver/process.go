@@ -29,10 +29,11 @@ func Launch(t testing.TB, dir string, args ...string) *Process {
 // If it still runs when the test ends, it is killed.
 func (p Program) Launch(t testing.TB, dir string, args ...string) *Process {
 	t.Helper()
-	return launch(t, p.Path(t), dir, args)
+	return LaunchPath(t, p.Path(t), dir, args...)
 }
 
-func launch(t testing.TB, path, dir string, args []string) *Process {
+// LaunchPath is [Program.Launch] for a program that lies elsewhere.
+func LaunchPath(t testing.TB, path, dir string, args ...string) *Process {
 	t.Helper()
 	p := &Process{
 		command: exec.Command(path, args...),

@@ -1,0 +1,120 @@
+// Package manual follows the README and the guides as a reader would.
+//
+// A block fenced as sh is run; one that is only indented is not. A block fenced
+// as text holds lines that the block before it must print, in which … stands
+// for anything. If it starts with "error:", that block must fail.
+//
+// It is not for use outside warren.
+package manual
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/warren-gateway/warren/test/testserver"
+)
+
+// defaultURL is where the pages say that the server is. Here it takes a free port.
+const defaultURL = "https://127.0.0.1:6443"
+
+// A Step is one block of commands.
+type Step struct {
+	// Heading is that of the section.
+	Heading          string
+	commands, output string
+}
+
+var pagePart = regexp.MustCompile("(?ms)^#+ ([^\n]*)$|^```(\\w*)\n(.*?)^```$")
+
+// Steps returns those of a page, which must have some.
+func Steps(t *testing.T, path string) []Step {
+	t.Helper()
+	page, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var steps []Step
+	var heading string
+	for _, part := range pagePart.FindAllStringSubmatch(string(page), -1) {
+		switch title, language, content := part[1], part[2], part[3]; {
+		case title != "":
+			heading = title
+		case language == "sh":
+			steps = append(steps, Step{Heading: heading, commands: content})
+		case language == "text" && len(steps) > 0:
+			steps[len(steps)-1].output = content
+		}
+	}
+	if len(steps) == 0 {
+		t.Fatalf("%s has no commands", path)
+	}
+	return steps
+}
+
+// A Reader has a directory, a warren, a kubectl and a shell that keeps its variables from step to step.
+type Reader struct {
+	// URL is that of the reader's server, once it has been started.
+	URL string
+	// Env holds further variables, as name=value.
+	Env []string
+
+	dir, home, warren string
+}
+
+// NewReader returns a reader who works in dir with the program at warren.
+func NewReader(t *testing.T, dir, warren string) *Reader {
+	t.Helper()
+	return &Reader{dir: dir, home: t.TempDir(), warren: warren}
+}
+
+// StartServer does as `warren start` in a shell of its own.
+func (r *Reader) StartServer(t *testing.T) {
+	t.Helper()
+	testserver.LaunchPath(t, r.warren, r.dir, "start", "--secure-port=0").AwaitReady(t)
+	r.URL = testserver.FromKubeconfig(t, filepath.Join(r.dir, ".warren", "admin.kubeconfig")).At("").URL()
+}
+
+// Follow runs steps, and fails the test at the first that does not do what its page says.
+func (r *Reader) Follow(t *testing.T, steps []Step) {
+	t.Helper()
+	for _, step := range steps {
+		if step.commands == "warren start\n" {
+			r.StartServer(t)
+			continue
+		}
+		output, err := r.run(t, step.commands)
+		want, mustFail := strings.CutPrefix(step.output, "error:")
+		if (err != nil) != mustFail {
+			t.Fatalf("under %q, the commands\n%s\nended with %v:\n%s", step.Heading, step.commands, err, output)
+		}
+		for line := range strings.Lines(want) {
+			if !r.pattern(line).MatchString(output) {
+				t.Fatalf("under %q, the commands\n%s\ndid not print %q:\n%s", step.Heading, step.commands, line, output)
+			}
+		}
+	}
+}
+
+func (r *Reader) run(t *testing.T, commands string) (string, error) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), testserver.Timeout)
+	defer cancel()
+	shell := exec.CommandContext(ctx, "bash", "--norc", "-c",
+		"touch ~/variables; source ~/variables; set -euo pipefail\n"+strings.ReplaceAll(commands, defaultURL, r.URL)+"export -p >~/variables")
+	path := []string{filepath.Dir(r.warren), filepath.Dir(testserver.Kubectl.Path(t)), os.Getenv("PATH")}
+	shell.Dir, shell.WaitDelay = r.dir, testserver.Timeout
+	shell.Env = append([]string{"HOME=" + r.home, "PATH=" + strings.Join(path, string(filepath.ListSeparator))}, r.Env...)
+	output, err := shell.CombinedOutput()
+	return string(output), err
+}
+
+// pattern matches a whole line of output, however wide its columns are.
+func (r *Reader) pattern(line string) *regexp.Regexp {
+	words := strings.Fields(regexp.QuoteMeta(strings.ReplaceAll(line, defaultURL, r.URL)))
+	return regexp.MustCompile(`(?m)^` + strings.ReplaceAll(strings.Join(words, " +"), "…", ".*") + ` *$`)
+}
