@@ -6,7 +6,14 @@ GOLANGCI_LINT ?= $(if $(shell command -v golangci-lint),golangci-lint,$(CURDIR)/
 MODULES := . $(patsubst %/go.mod,%,$(wildcard test/*/go.mod))
 KUBECTLS := bin/kubectl bin/kubectl-1.23
 COMPAT_KUBECTLS := $(KUBECTLS) bin/kubectl-1.27.1
-PACKAGES = $(filter-out %/test/compat,$(shell go list ./...))
+PACKAGES = $(filter-out %/test/compat %/test/install,$(shell go list ./...))
+
+# What dist builds, and where: make dist PLATFORMS=linux/arm64 VERSION=v1.2.3
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+DIST ?= dist
+DIST_FILES := LICENSE README.md docs config/examples config/deploy
+SHA256SUM := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 
 # What test-compat takes from conda-forge. Set KUBE_APISERVER, ETCD, HELM or NODE to use a program of your own.
 KUBE_APISERVER_VERSION := 1.34.3
@@ -29,10 +36,22 @@ KCP_PLUGINS := bin/kcp-plugins/kubectl-kcp
 CONTROLLERS := bin/databases bin/initializer
 NODE_MODULES := test/javascript/node_modules/.package-lock.json
 
-.PHONY: build run test test-race test-compat test-faults bench lint demo
+.PHONY: build dist run test test-race test-compat test-faults test-install bench lint demo
 
 build:
 	go build -o bin/warren ./cmd/warren
+
+# An archive for each platform. Without cgo the program needs no C library, and cross-compiles.
+dist:
+	mkdir -p "$(DIST)" && rm -rf "$(DIST)"/warren_* "$(DIST)/SHA256SUMS"
+	set -e; for platform in $(PLATFORMS); do \
+		os=$${platform%/*} arch=$${platform#*/}; name=warren_$(VERSION)_$${os}_$$arch; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags='-s -w -X main.release=$(VERSION)' -o "$(DIST)/$$name/warren" ./cmd/warren; \
+		tar -cf - $(DIST_FILES) | tar -xf - -C "$(DIST)/$$name"; \
+		tar -czf "$(DIST)/$$name.tar.gz" -C "$(DIST)" $$name; \
+		rm -r "$(DIST)/$$name"; \
+	done
+	cd "$(DIST)" && $(SHA256SUM) warren_*.tar.gz >SHA256SUMS
 
 # Flags go in ARGS: make run ARGS=--secure-port=8443
 run: build
@@ -75,6 +94,10 @@ $(CONTROLLERS):
 
 test-faults: build
 	go test -count=1 -timeout=30m -v -run KeepTheGuarantees\|KeepsTheGuarantees ./test/faults -faults=100
+
+# Installs warren outside the checkout, with go install and from this platform's archive, and uses it.
+test-install: bin/kubectl
+	go test -count=1 -timeout=60m ./test/install
 
 # Flags go in ARGS: make bench ARGS='-only=requests -divisor=10'
 bench: build bin/etcd $(filter $(CONDA_APISERVER),$(KUBE_APISERVER))
