@@ -152,7 +152,7 @@ func TestAuditOptionsThatCannotWorkFailTheStart(t *testing.T) {
 		"need each other":               {policy, ""},
 		"is a directory":                {policy, t.TempDir()},
 		"not a directory":               {policy, filepath.Join(policy, "audit.log")},
-		`unknown field "rules[0].user"`: {authnFile(t, "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None, user: [ann]}]}"), log},
+		`unknown field "rules[0].user"`: {authnFile(t, "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None, user: [ann]}]"), log},
 		"kind Policy":                   {authnFile(t, ""), log},
 		`rules[0].level`:                {authnFile(t, strings.ReplaceAll(auditEverything, "RequestResponse", "All")), log},
 	} {
