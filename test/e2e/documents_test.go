@@ -102,7 +102,7 @@ func documentedRoutes(t *testing.T, at *testserver.Client, path string) sets.Set
 	for route, methods := range document.Paths {
 		for method, operation := range methods {
 			routes.Insert(apiRoute{method, route})
-			if !defined.Has(operation.Kind) {
+			if !defined.Has(operation.Kind) && !strings.HasSuffix(route, "/proxy") { // which carries no object
 				t.Errorf("%s does not define %v, the kind of %s %s", path, operation.Kind, method, route)
 			}
 		}

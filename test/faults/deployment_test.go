@@ -2,7 +2,6 @@ package faults
 
 import (
 	"errors"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -29,10 +28,8 @@ type deployment struct {
 
 func newReplica(t *testing.T, flags ...string) *replica {
 	t.Helper()
-	_, port, err := net.SplitHostPort(freeAddress(t))
-	must(t, err)
 	r := &replica{dir: t.TempDir()}
-	r.args = append([]string{"start", "--root-directory=" + r.dir, "--secure-port=" + port, "--external-url=https://warren.example"}, flags...)
+	r.args = append([]string{"start", "--root-directory=" + r.dir, "--secure-port=" + testserver.FreePort(t), "--external-url=https://warren.example"}, flags...)
 	return r
 }
 

@@ -57,9 +57,7 @@ func listen(t testing.TB) net.Listener {
 
 func freeAddress(t testing.TB) string {
 	t.Helper()
-	listener := listen(t)
-	defer listener.Close()
-	return listener.Addr().String()
+	return "127.0.0.1:" + testserver.FreePort(t)
 }
 
 // member is one etcd process.

@@ -62,9 +62,6 @@ func operations(r *apiset.Resource) []operation {
 		}
 	}
 	for _, sub := range r.Subresources {
-		if sub.Proxied {
-			continue
-		}
 		for _, name := range sub.Verbs {
 			all = append(all, newOperation(r, sub, name, r.Namespaced))
 		}
@@ -84,6 +81,9 @@ func newOperation(r *apiset.Resource, part apiset.Subresource, verbName string, 
 		produces: []string{runtime.ContentTypeJSON, runtime.ContentTypeYAML},
 	}
 	id := []string{v.word, group, r.Version}
+	if part.Proxied {
+		id[0] = "connect " + strings.ToLower(v.method)
+	}
 	if verbName == "deletecollection" {
 		id = append(id, "collection")
 	}
@@ -101,6 +101,10 @@ func newOperation(r *apiset.Resource, part apiset.Subresource, verbName string, 
 		id = append(id, "for all namespaces")
 	}
 	op.id = endpointsopenapi.ToValidOperationID(strings.Join(id, " "), false)
+	if part.Proxied { // the backend decides what it takes and gives
+		op.action, op.produces, op.codes = "connect", []string{"*/*"}, []int{http.StatusOK}
+		return op
+	}
 	op.parameters = slices.Concat(op.parameters, v.parameters, []parameter{pretty})
 	op.setContent(r, verbName)
 	return op
