@@ -1,4 +1,4 @@
-// Package install tests the ways to get warren. It compiles a lot, so only `make test-install` runs it.
+// Package install tests the ways to get warren. It compiles a lot, so `make test` leaves it to `make test-install`.
 package install
 
 import (
@@ -64,24 +64,40 @@ func TestTheArchiveRunsTheREADME(t *testing.T) {
 	use(t, unpacked, filepath.Join(unpacked, "warren"), version)
 }
 
-func TestGoInstallFromAGitURLRunsTheREADME(t *testing.T) {
-	origin, elsewhere, bin := t.TempDir(), t.TempDir(), t.TempDir()
-	// The files as they are now, committed or not. With a fixed date, the same files are the same version in Go's caches.
+// publish commits the checkout's files as they are now to a new repository. With
+// the variables of env, the go command fetches the module from there.
+func publish(t *testing.T) (origin, commit string, env []string) {
+	t.Helper()
+	origin, checkout := t.TempDir(), testserver.RepositoryPath(t, ".")
 	git := []string{"GIT_DIR=" + origin, "GIT_CONFIG_GLOBAL=" + os.DevNull}
+	// With a fixed date, the same files are the same version in Go's caches.
 	for _, role := range []string{"GIT_AUTHOR", "GIT_COMMITTER"} {
 		git = append(git, role+"_NAME=test", role+"_EMAIL=test@example.com", role+"_DATE=2020-01-01T00:00:00Z")
 	}
-	checkout := testserver.RepositoryPath(t, ".")
 	run(t, origin, git, "git", "init", "--bare")
 	run(t, checkout, git, "git", "--work-tree=.", "add", "--all")
 	run(t, checkout, git, "git", "--work-tree=.", "commit", "--message=Snapshot")
-	commit := run(t, origin, git, "git", "rev-parse", "HEAD")
-
-	run(t, elsewhere, []string{
-		"GOBIN=" + bin, "GOPRIVATE=" + path.Dir(module), "GIT_ALLOW_PROTOCOL=file",
+	return origin, run(t, origin, git, "git", "rev-parse", "HEAD"), []string{
+		"GOPRIVATE=" + path.Dir(module), "GIT_ALLOW_PROTOCOL=file",
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + origin + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
-	}, "go", "install", module+"/cmd/warren@"+commit)
+	}
+}
 
+func TestGoInstallFromAGitURLRunsTheREADME(t *testing.T) {
+	origin, commit, env := publish(t)
+	elsewhere, bin := t.TempDir(), t.TempDir()
+	run(t, elsewhere, append(env, "GOBIN="+bin), "go", "install", module+"/cmd/warren@"+commit)
 	run(t, elsewhere, nil, "git", "clone", origin, ".") // for the README and its examples
 	use(t, elsewhere, filepath.Join(bin, "warren"), commit[:12])
+}
+
+func TestAnotherModuleCanEmbedTheServer(t *testing.T) {
+	_, commit, env := publish(t)
+	elsewhere := t.TempDir()
+	run(t, elsewhere, nil, "cp", testserver.RepositoryPath(t, "server/example_test.go"), ".")
+	run(t, elsewhere, env, "go", "mod", "init", "example.com/controller")
+	run(t, elsewhere, env, "go", "get", module+"/server@"+commit)
+	if output := run(t, elsewhere, env, "go", "test", "-v", "-vet=off"); !strings.Contains(output, "--- PASS: ExampleStart") {
+		t.Errorf("the example did not run:\n%s", output)
+	}
 }
