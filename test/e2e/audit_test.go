@@ -8,11 +8,11 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
-	"regexp"
 
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 
