@@ -2,6 +2,7 @@ module github.com/warren-gateway/warren/test/clients
 
 go 1.26.8
 
+// After a change to the root go.mod, run `go mod tidy` here too.
 replace github.com/warren-gateway/warren => ../..
 
 require (

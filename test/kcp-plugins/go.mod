@@ -1,3 +1,4 @@
+// Tidy with `go mod tidy -e` where github.com/kcp-dev/client-go cannot be had. Only the plugins' own tests need it.
 module github.com/warren-gateway/warren/test/kcp-plugins
 
 go 1.26.8
