@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // fairness times one client's gets while 100 others list in another workspace as fast as they can.
@@ -22,32 +24,37 @@ func (b *bench) fairness(ctx context.Context) error {
 		}
 		servers = append(servers, s)
 	}
-	var p99 [2][]time.Duration
-	for range b.rounds {
-		for i, s := range servers {
-			durations, err := b.getInFlood(ctx, s)
-			if err != nil {
-				return err
+	// The first flood is mostly bytes to send, and the second all work for the server.
+	for _, flood := range []struct{ name, query string }{{"whole lists", ""}, {"lists with a selector", "?labelSelector=app%3Dother"}} {
+		var p99 [2][]time.Duration
+		for range b.rounds {
+			for i, s := range servers {
+				durations, err := b.getInFlood(ctx, s, flood.query)
+				if err != nil {
+					return err
+				}
+				p99[i] = append(p99[i], percentile(durations, 99))
 			}
-			p99[i] = append(p99[i], percentile(durations, 99))
 		}
+		timesLess(&b.report, "a quiet tenant beside a flood of "+flood.name+", against the same without fairness: p99", median(p99[0]), median(p99[1]), short, 5)
 	}
-	lessThanPeer(&b.report, "a quiet tenant beside a flood, against the same without fairness: p99", median(p99[0]), median(p99[1]), short, 5)
 	return nil
 }
 
-func (b *bench) getInFlood(ctx context.Context, s *server) ([]time.Duration, error) {
+func (b *bench) getInFlood(ctx context.Context, s *server, query string) ([]time.Duration, error) {
 	const floodClients, lead = 100, time.Second
-	flooded := make(chan error, 1)
-	go func() {
-		_, err := repeat(ctx, s.user.reconnected(), floodClients, lead+b.window, func(int) request {
-			return get(configMaps.path(s.prefixOf(0), growing(0)))
+	var flood errgroup.Group
+	for range floodClients {
+		flood.Go(func() error {
+			own := s.user.reconnected()
+			defer own.http.CloseIdleConnections()
+			_, err := repeat(ctx, own, 1, lead+b.window, func(int) request { return get(configMaps.path(s.prefixOf(0), growing(0)) + query) })
+			return err
 		})
-		flooded <- err
-	}()
+	}
 	if err := sleep(ctx, lead); err != nil {
 		return nil, err
 	}
 	durations, err := repeat(ctx, s.user, 1, b.window, func(int) request { return get(configMaps.path(s.prefixOf(1), steady(1)) + "/object-0") })
-	return durations, errors.Join(err, <-flooded)
+	return durations, errors.Join(err, flood.Wait())
 }

@@ -76,7 +76,7 @@ func main() {
 		log.Fatal("-rounds must be positive, and -divisor from 1 to 100")
 	}
 	err := b.run(wanted, *limit)
-	fmt.Print(b.report.String())
+	fmt.Print(b.markdown())
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -31,8 +31,8 @@ func (b *bench) empty(ctx context.Context) error {
 			ready[i], resident[i] = append(ready[i], took), append(resident[i], idle.resident)
 		}
 	}
-	lessThanPeer(&b.report, "empty: time to ready", median(ready[0]), median(ready[1]), short, 2)
-	lessThanPeer(&b.report, "empty: resident memory", median(resident[0]), median(resident[1]), size, 2)
+	timesLess(&b.report, "empty: time to ready", median(ready[0]), median(ready[1]), short, 2)
+	timesLess(&b.report, "empty: resident memory", median(resident[0]), median(resident[1]), size, 2)
 	return nil
 }
 
@@ -62,7 +62,7 @@ func (b *bench) requests(ctx context.Context) error {
 		if o.reads() {
 			goal = 2.5
 		}
-		lessThanPeer(&b.report, fmt.Sprintf("%v: CPU", o), medians[0].cpu, medians[1].cpu, short, goal)
+		timesLess(&b.report, fmt.Sprintf("%v: CPU", o), medians[0].cpu, medians[1].cpu, short, goal)
 	}
 	return nil
 }
@@ -100,7 +100,7 @@ func (b *bench) openAPI(ctx context.Context) error {
 			times[i] = append(times[i], took)
 		}
 	}
-	lessThanPeer(&b.report, fmt.Sprintf("a CRD beside %d others: time until OpenAPI v2 and v3 have it", present), median(times[0]), median(times[1]), short, 5)
+	timesLess(&b.report, fmt.Sprintf("a CRD beside %d others: time until OpenAPI v2 and v3 have it", present), median(times[0]), median(times[1]), short, 5)
 	return nil
 }
 

@@ -47,10 +47,10 @@ func (r *report) goal(measure, result, goal string, met bool) {
 	r.goals.add(measure, result, goal)
 }
 
-// lessThanPeer reports a cost that should be some times below the peer's.
-func lessThanPeer[T figure](r *report, measure string, own, peer T, show func(T) string, goal float64) {
-	ratio := float64(peer) / float64(own)
-	r.goal(measure, fmt.Sprintf("%.1f× less: %s against %s", ratio, show(own), show(peer)), fmt.Sprintf("%v× less", goal), ratio >= goal)
+// timesLess reports a cost that should be some times below another.
+func timesLess[T figure](r *report, measure string, cost, base T, show func(T) string, goal float64) {
+	ratio := float64(base) / float64(cost)
+	r.goal(measure, fmt.Sprintf("%.1f× less: %s against %s", ratio, show(cost), show(base)), fmt.Sprintf("%v× less", goal), ratio >= goal)
 }
 
 // within reports a cost that should stay within some times another.
@@ -59,7 +59,7 @@ func within(r *report, measure string, cost, base time.Duration, goal float64) {
 	r.goal(measure, fmt.Sprintf("%.2f×: %s against %s", ratio, short(cost), short(base)), fmt.Sprintf("within %v×", goal), ratio <= goal)
 }
 
-func (r *report) String() string {
+func (r *report) markdown() string {
 	var text strings.Builder
 	for _, t := range r.tables {
 		text.WriteString(strings.Join(t.lines, "\n") + "\n\n")

@@ -77,7 +77,7 @@ func TestCompletion(t *testing.T) {
 func TestAMistypedCommandFailsAndSaysWhy(t *testing.T) {
 	t.Parallel()
 	for typed, want := range map[string]string{
-		"strat":                            `unknown command "strat"`,
+		"begin":                            `unknown command "begin"`,
 		"completion tcsh":                  `"tcsh"`,
 		"snapshot save":                    "write warren snapshot save FILE",
 		"kubeconfig --workspace=root:acme": `"service-account" not set`,
