@@ -68,22 +68,22 @@ func (l *limits) tenantOf(r *http.Request) string {
 // admit serves a request in its turn, or refuses it. It comes after the caller
 // has been let into the site, so that outsiders use up nobody's share.
 func (l *limits) admit(r *http.Request, info *request.RequestInfo, serve func() error) error {
-	tenant, open := l.tenantOf(r), l.requests
+	tenant, counted := l.tenantOf(r), l.requests
 	switch {
 	case isStream(r, info):
-		open = l.proxied
+		counted = l.proxied
 	case isLongRunning(r, info):
-		open = l.watches
+		counted = l.watches
 	}
-	release, err := open.Take(tenant)
+	open, release, err := counted.Take(tenant)
 	if err != nil {
 		return err
 	}
 	defer release()
-	if open != l.requests || l.queue == nil {
+	if counted != l.requests || l.queue == nil {
 		return serve()
 	}
-	return l.queue.Run(r.Context(), tenant, serve)
+	return l.queue.Run(r.Context(), fairness.Request{Tenant: tenant, Open: open, Reads: r.Method == http.MethodGet}, serve)
 }
 
 func (l *limits) guardCreate(place store.Place) error {

@@ -26,6 +26,8 @@ const (
 	// other, and only one that is queued can be overtaken. Above one, it lets
 	// writes share a sync to disk.
 	seatsPerCPU = 3
+	// A tenant with more than crowd requests open is flooding.
+	crowd = 32
 	// seatTime is how long a request counts against the seats. By then it is likely to be
 	// waiting, for a webhook or a slow client, and must not keep others out.
 	seatTime = 50 * time.Millisecond
@@ -40,14 +42,22 @@ type Queue struct {
 	seed  maphash.Seed
 	shape fairqueuing.QueuingConfig
 
+	// narrow and wide are the seats that one request takes.
+	narrow, wide int
+
 	mu    sync.Mutex
 	seats int
 }
 
 // NewQueue returns a Queue in which each tenant can have at least length requests waiting.
 func NewQueue(length int) (*Queue, error) {
+	// Go reads the network promptly only while a CPU is idle, and a request that has
+	// not been read cannot overtake. So wide requests run on all CPUs but one. They must
+	// fill the seats exactly, or the library takes their tenant to be owed the rest.
+	cpus := runtime.GOMAXPROCS(0)
+	narrowAtOnce, wideAtOnce := seatsPerCPU*cpus, max(cpus-1, 1)
 	q := &Queue{
-		seed: maphash.MakeSeed(), seats: seatsPerCPU * runtime.GOMAXPROCS(0),
+		seed: maphash.MakeSeed(), seats: narrowAtOnce * wideAtOnce, narrow: wideAtOnce, wide: narrowAtOnce,
 		shape: fairqueuing.QueuingConfig{Name: "workspaces", DesiredNumQueues: queues, HandSize: handSize, QueueLengthLimit: length},
 	}
 	completer, err := queueset.NewQueueSetFactory(eventclock.Real{}).BeginConstruction(q.shape,
@@ -59,19 +69,32 @@ func NewQueue(length int) (*Queue, error) {
 	return q, nil
 }
 
+// Request is what the Queue needs to know of one.
+type Request struct {
+	Tenant string
+	// Open counts the tenant's requests, queued or running.
+	Open int64
+	// Reads keep a CPU busy throughout, while writes mostly wait for the disk.
+	Reads bool
+}
+
 // Run calls serve when it is a request's turn, or else refuses the request.
-func (q *Queue) Run(ctx context.Context, tenant string, serve func() error) error {
+func (q *Queue) Run(ctx context.Context, r Request, serve func() error) error {
+	seats := q.narrow
+	if r.Reads && r.Open > crowd {
+		seats = q.wide
+	}
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	var served bool
 	var err error
-	if request, _ := q.set.StartRequest(ctx, &flowrequest.WorkEstimate{InitialSeats: 1}, maphash.String(q.seed, tenant), "", "", nil, nil, nil); request != nil {
+	if request, _ := q.set.StartRequest(ctx, &flowrequest.WorkEstimate{InitialSeats: uint64(seats)}, maphash.String(q.seed, r.Tenant), "", "", nil, nil, nil); request != nil {
 		request.Finish(func() {
-			// The library cannot take a seat back, so a slow request is made up for with one more.
-			overdue := time.AfterFunc(seatTime, func() { q.addSeats(+1) })
+			// The library cannot take a seat back, so a slow request is made up for with more.
+			overdue := time.AfterFunc(seatTime, func() { q.addSeats(+seats) })
 			defer func() {
 				if !overdue.Stop() {
-					q.addSeats(-1)
+					q.addSeats(-seats)
 				}
 			}()
 			served, err = true, serve()
@@ -115,15 +138,15 @@ func NewCap(what, flag string, limit int64) *Cap {
 	return &Cap{what: what, flag: flag, limit: limit, open: map[string]int64{}}
 }
 
-// Take counts one more, until release is called.
-func (c *Cap) Take(tenant string) (release func(), err error) {
+// Take counts one more, until release is called, and returns the new count.
+func (c *Cap) Take(tenant string) (open int64, release func(), err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.open[tenant] >= c.limit {
-		return nil, apierrors.NewTooManyRequests(fmt.Sprintf("this workspace has %d %s, which is all that the server's %s allows", c.limit, c.what, c.flag), retryAfterSeconds)
+		return 0, nil, apierrors.NewTooManyRequests(fmt.Sprintf("this workspace has %d %s, which is all that the server's %s allows", c.limit, c.what, c.flag), retryAfterSeconds)
 	}
 	c.open[tenant]++
-	return func() {
+	return c.open[tenant], func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if c.open[tenant]--; c.open[tenant] == 0 {
