@@ -9,7 +9,25 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// fairness times one client's gets while 100 others list in another workspace as fast as they can.
+var floods = []struct {
+	name string
+	work func(*server) work
+}{
+	{"lists of 300", reading("")},
+	{"lists that select none of 300", reading("?labelSelector=app%3Dother")},
+	{"gets", reading("/listed-0")},
+	{"creates", func(s *server) work {
+		return func(n int) request { return configMaps.create(s.prefixOf(0), steady(0), fmt.Sprint("new-", n)) }
+	}},
+}
+
+func reading(rest string) func(*server) work {
+	return func(s *server) work {
+		return func(int) request { return get(configMaps.path(s.prefixOf(0), growing(0)) + rest) }
+	}
+}
+
+// fairness times one client's gets while 100 others work in another workspace as fast as they can.
 func (b *bench) fairness(ctx context.Context) error {
 	var servers []*server
 	for _, fair := range []bool{true, false} {
@@ -24,31 +42,30 @@ func (b *bench) fairness(ctx context.Context) error {
 		}
 		servers = append(servers, s)
 	}
-	// The first flood is mostly bytes to send, and the second all work for the server.
-	for _, flood := range []struct{ name, query string }{{"whole lists", ""}, {"lists with a selector", "?labelSelector=app%3Dother"}} {
+	for _, f := range floods {
 		var p99 [2][]time.Duration
 		for range b.rounds {
 			for i, s := range servers {
-				durations, err := b.getInFlood(ctx, s, flood.query)
+				durations, err := b.getInFlood(ctx, s, f.work(s))
 				if err != nil {
 					return err
 				}
 				p99[i] = append(p99[i], percentile(durations, 99))
 			}
 		}
-		timesLess(&b.report, "a quiet tenant beside a flood of "+flood.name+", against the same without fairness: p99", median(p99[0]), median(p99[1]), short, 5)
+		timesLess(&b.report, "a quiet tenant beside a flood of "+f.name+", against the same without fairness: p99", median(p99[0]), median(p99[1]), short, 5)
 	}
 	return nil
 }
 
-func (b *bench) getInFlood(ctx context.Context, s *server, query string) ([]time.Duration, error) {
+func (b *bench) getInFlood(ctx context.Context, s *server, next work) ([]time.Duration, error) {
 	const floodClients, lead = 100, time.Second
 	var flood errgroup.Group
 	for range floodClients {
 		flood.Go(func() error {
 			own := s.user.reconnected()
 			defer own.http.CloseIdleConnections()
-			_, err := repeat(ctx, own, 1, lead+b.window, func(int) request { return get(configMaps.path(s.prefixOf(0), growing(0)) + query) })
+			_, err := repeat(ctx, own, 1, lead+b.window, next)
 			return err
 		})
 	}

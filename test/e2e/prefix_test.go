@@ -65,7 +65,7 @@ func TestAnExternalPathIsPublishedAndAcceptedStrippedOrNot(t *testing.T) {
 				for _, place := range published {
 					top.Get(t, place+"/apis").Expect(t, http.StatusOK)
 				}
-				for _, own := range []string{"/readyz", "/version", "/metrics", "/debug/pprof/", "/clusters/root/api", "/clusters/root/openapi/v3"} {
+				for _, own := range []string{"/readyz", "/version", "/metrics", "/debug/pprof/", "/clusters/root/api", "/clusters/root/readyz", "/clusters/root/openapi/v3"} {
 					top.Get(t, own).Expect(t, http.StatusOK)
 				}
 				top.Get(t, "/clusters/Malformed/api").Expect(t, http.StatusBadRequest)

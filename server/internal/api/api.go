@@ -140,7 +140,7 @@ func (a *API) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	a.Handler = withExternalPath(a.router(gate), external.EscapedPath())
+	a.Handler = withGrownStack(withExternalPath(a.router(gate), external.EscapedPath()))
 
 	controllers := slices.Concat(workspaces.Controllers(), a.mounts.Controllers(), exports.Controllers(), cleaner.Controllers(),
 		a.accounts.Controllers(), a.rights.Controllers(), a.quotas.Controllers())
@@ -220,6 +220,7 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 		custom:    custom.New(a.store, network, customModels, checks, a.encodings),
 		documents: openapi.NewDocuments(a.config.Version),
 		services:  a.services,
+		probes:    a.probes(),
 	}, nil
 }
 

@@ -48,7 +48,7 @@ func (a *API) chain(handler http.Handler, gate *gate, metrics *metrics) http.Han
 	handler = a.config.Users.Require(handler, a.config.Audit.RecordFailures(filters.Unauthorized(scheme.Codecs), a.directory), a.accounts)
 	// Warnings are recorded inside the timeout, whose writer makes that safe.
 	handler = filters.WithWarningRecorder(handler)
-	handler = withGrownStack(handler)
+	handler = withGrownStack(handler) // the timeout starts a goroutine
 	handler = serverfilters.WithTimeoutForNonLongRunningRequests(handler, isLongRunning)
 	handler = filters.WithRequestDeadline(handler, nil, nil, isLongRunning, scheme.Codecs, requestTimeout)
 	handler = withEnding(a.draining, handler)

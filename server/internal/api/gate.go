@@ -42,6 +42,7 @@ type gate struct {
 	custom    *custom.Handlers
 	documents *openapi.Documents
 	services  *proxy.Services
+	probes    map[string]http.Handler
 }
 
 func (g *gate) find(address tenancy.Address) site.Site {
@@ -119,6 +120,10 @@ func (g *gate) serveDocument(w http.ResponseWriter, r *http.Request, at site.Sit
 	}
 	if err := at.Authorize(r.Context(), attributes); err != nil {
 		return err
+	}
+	if probe := g.probes[attributes.GetPath()]; probe != nil { // clients ask below their server's URL
+		readOnly(probe).ServeHTTP(w, r)
+		return nil
 	}
 	if err := at.Unusable(); err != nil {
 		warning.AddWarning(r.Context(), "", err.Error())

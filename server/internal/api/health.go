@@ -16,17 +16,18 @@ import (
 	"github.com/warren-gateway/warren/tenancy/status"
 )
 
+func (a *API) probes() map[string]http.Handler {
+	live := probe(func(*http.Request) error { return nil })
+	return map[string]http.Handler{"/livez": live, "/healthz": live, "/readyz": probe(a.ready)}
+}
+
 // publicRoutes need no credentials, because probes have none.
 func (a *API) publicRoutes() map[string]http.Handler {
-	live := probe(func(*http.Request) error { return nil })
-	return map[string]http.Handler{
-		"/livez":   live,
-		"/healthz": live,
-		"/readyz":  probe(a.ready),
-		"/version": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			responsewriters.WriteRawJSON(http.StatusOK, a.config.Version, w)
-		}),
-	}
+	routes := a.probes()
+	routes["/version"] = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		responsewriters.WriteRawJSON(http.StatusOK, a.config.Version, w)
+	})
+	return routes
 }
 
 func (a *API) ready(r *http.Request) error {
