@@ -94,7 +94,7 @@ var matrixResources = map[string]matrixRow{
 }
 
 // matrixDocuments matches the paths that come with entry, and are no resource.
-var matrixDocuments = regexp.MustCompile(`^(/|/version|/openapi/v[23]|/swagger-2.0.0.pb-v1|(/openapi/v3)?(/api(/v1)?|/apis(/[^/]+){0,2}))$`)
+var matrixDocuments = regexp.MustCompile(`^(/|/version|/readyz|/openapi/v[23]|/swagger-2.0.0.pb-v1|(/openapi/v3)?(/api(/v1)?|/apis(/[^/]+){0,2}))$`)
 
 // matrixServerRoutes says of each route above the workspaces whether anyone may use it, or only server admins.
 var matrixServerRoutes = map[string]bool{
@@ -186,7 +186,7 @@ func matrixProbes(t *testing.T, in *testserver.Workspace) []matrixProbe {
 	}
 	var root metav1.RootPaths
 	in.Get(t, "/").Expect(t, http.StatusOK).Into(t, &root)
-	for _, path := range append(root.Paths, "/", "/openapi/v3/apis/wildwest.dev/v1") {
+	for _, path := range append(root.Paths, "/", "/readyz", "/openapi/v3/apis/wildwest.dev/v1") {
 		if !matrixDocuments.MatchString(path) {
 			t.Errorf("%s is served, but is not in matrixDocuments", path)
 		}
