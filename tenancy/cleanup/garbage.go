@@ -34,12 +34,12 @@ func newCollector(data *store.Store, workspaces *directory.Directory) *collector
 			c.builtin[schema.GroupKind{Group: resource.Group, Kind: resource.Kind}] = resource
 		}
 	}
-	data.Observe(c.index.observe)
+	data.Observe(store.AllKeys, c.index.observe)
 	return c
 }
 
 func (c *collector) controller() controller.Controller {
-	return controller.Controller{Name: "garbage collection", Prefix: "/", Wants: c.wants, Workers: 8, Reconcile: c.reconcile}
+	return controller.Controller{Name: "garbage collection", Prefix: store.AllKeys, Wants: c.wants, Workers: 8, Reconcile: c.reconcile}
 }
 
 // wants decodes nothing, and so lets through some objects that need no work.

@@ -59,7 +59,7 @@ func Run(ctx context.Context, data *store.Store, controllers ...Controller) {
 			waiting:    map[string]sets.Set[string]{},
 			causes:     map[string][]string{},
 		}
-		defer data.Observe(l.observe)()
+		defer data.Observe(c.Prefix, l.observe)()
 		context.AfterFunc(ctx, l.queue.ShutDown)
 		for range max(c.Workers, 1) {
 			workers.Go(func() { l.work(ctx) })

@@ -67,7 +67,7 @@ func (s *Store) rewriteStale(ctx context.Context) error {
 	const writers = 32 // etcd syncs concurrent writes together
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(writers)
-	records, _ := s.Scan(Range{Prefix: rootPrefix})
+	records, _ := s.Scan(Range{Prefix: AllKeys})
 	for _, record := range records {
 		if !record.stale {
 			continue

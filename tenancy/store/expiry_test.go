@@ -24,7 +24,7 @@ func TestAValueExpiresEvenIfItsMetadataChanges(t *testing.T) {
 	}
 	key := store.TableOf[*corev1.Event]("", "events").Key("home", "default", "event")
 	expired := make(chan struct{})
-	data.Observe(func(changes []*store.Change) {
+	data.Observe(store.AllKeys, func(changes []*store.Change) {
 		for _, change := range changes {
 			if change.New == nil && change.Old.Key == key {
 				close(expired)

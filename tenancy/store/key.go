@@ -17,11 +17,12 @@ import (
 //	/warren/custom/<group>/<resource>/<identity>/<cluster ID>/[<namespace>/]<name>
 //	/warren/system/<anything that belongs to no workspace>
 const (
-	rootPrefix    = "/warren/"
-	builtinPrefix = rootPrefix + "builtin/"
-	customPrefix  = rootPrefix + "custom/"
+	// AllKeys starts every key.
+	AllKeys       = "/warren/"
+	builtinPrefix = AllKeys + "builtin/"
+	customPrefix  = AllKeys + "custom/"
 	// SystemPrefix starts the keys that belong to no workspace.
-	SystemPrefix = rootPrefix + "system/"
+	SystemPrefix = AllKeys + "system/"
 	// SystemSecrets starts those of them that are as confidential as Secrets.
 	SystemSecrets = SystemPrefix + "secrets/"
 

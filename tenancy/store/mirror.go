@@ -60,13 +60,17 @@ func (s *Store) ScanAt(ctx context.Context, keys Range, revision, limit int64) (
 // load makes the mirror equal to etcd. Observers get the difference, but the
 // steps in between are unknown, so the history starts anew.
 func (s *Store) load(ctx context.Context) error {
-	keys := Range{Prefix: rootPrefix}
+	keys := Range{Prefix: AllKeys}
 	known, _ := s.Scan(keys)
 	var changes []*Change
 	var page Page
+	var limit int64 // none, as etcd counts all that remains for each page, and in this process a reply can be any size
+	if s.shared {
+		limit = loadPageSize
+	}
 	for more := true; more; more = page.Remaining > 0 {
 		var err error
-		if page, err = s.ScanAt(ctx, keys, page.Revision, loadPageSize); err != nil {
+		if page, err = s.ScanAt(ctx, keys, page.Revision, limit); err != nil {
 			return err
 		}
 		for _, record := range page.Records {
@@ -118,7 +122,7 @@ func (s *Store) watch(ctx context.Context) error {
 	// A member that has lost its cluster ends the watch, which then moves to another.
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
-	for reply := range s.etcd.Watch(ctx, rootPrefix, clientv3.WithPrefix(), clientv3.WithRev(s.Revision()+1)) {
+	for reply := range s.etcd.Watch(ctx, AllKeys, clientv3.WithPrefix(), clientv3.WithRev(s.Revision()+1)) {
 		if err := reply.Err(); err != nil {
 			return err
 		}

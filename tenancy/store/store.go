@@ -121,17 +121,16 @@ func (s *Store) Close() {
 	<-s.done
 }
 
-// Observe tells observer of everything stored, as creations, and then of
-// every change until stop is called.
-func (s *Store) Observe(observer Observer) (stop func()) {
+// Observe tells observer of what is stored below a prefix, as creations, and
+// then of every change to any key until stop is called.
+func (s *Store) Observe(prefix string, observer Observer) (stop func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all, changes := make([]Change, 0, s.byKey.Len()), make([]*Change, 0, s.byKey.Len())
-	s.byKey.Ascend(func(record *Record) bool {
-		all = append(all, Change{New: record, Revision: record.Revision})
-		changes = append(changes, &all[len(all)-1])
-		return true
-	})
+	records := s.scan(Range{Prefix: prefix})
+	all, changes := make([]Change, len(records)), make([]*Change, len(records))
+	for i, record := range records {
+		all[i], changes[i] = Change{New: record, Revision: record.Revision}, &all[i]
+	}
 	observer(changes)
 	s.observers = append(s.observers, &observer)
 	return func() {
@@ -209,15 +208,19 @@ func (r Range) Holds(key string) bool {
 
 // Scan returns the records in a range, sorted by key, and the revision that they are of.
 func (s *Store) Scan(keys Range) ([]*Record, int64) {
-	start, end := keys.bounds()
-	var records []*Record
 	s.mu.RLock()
 	defer s.mu.RUnlock()
+	return s.scan(keys), s.revision
+}
+
+func (s *Store) scan(keys Range) []*Record {
+	start, end := keys.bounds()
+	var records []*Record
 	s.byKey.AscendRange(&Record{Key: start}, &Record{Key: end}, func(record *Record) bool {
 		records = append(records, record)
 		return true
 	})
-	return records, s.revision
+	return records
 }
 
 // InCluster returns everything that one workspace holds, sorted by key.

@@ -100,7 +100,7 @@ func TestAStoreThatMissedCompactedRevisionsReloads(t *testing.T) {
 	data := open(t, &clientv3.Client{KV: etcd.KV, Lease: etcd.Lease, Watcher: link})
 	feed := subscribe(t, data, store.Secrets.Prefix("home", ""))
 	var told []string
-	data.Observe(func(changes []*store.Change) {
+	data.Observe(store.AllKeys, func(changes []*store.Change) {
 		told = nil
 		for _, change := range changes {
 			told = append(told, fmt.Sprintf("%s %t→%t", store.PlaceOf(change.Record().Key).Name, change.Old != nil, change.New != nil))

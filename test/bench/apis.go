@@ -109,7 +109,7 @@ func (b *bench) crds(ctx context.Context) error {
 	if err := each(ctx, n, func(ctx context.Context, i int) error { return s.user.send(ctx, createCRD(s.idlePrefix(i), group(i))) }); err != nil {
 		return err
 	}
-	for round := range b.rounds {
+	for round := range 2 { // the second finds every schema evicted
 		if err := each(ctx, n, func(ctx context.Context, i int) error {
 			k := widgetsIn(group(i))
 			return s.user.send(ctx, k.create(s.idlePrefix(i), "default", fmt.Sprint("round-", round)), get(k.path(s.idlePrefix(i), "default")))

@@ -108,7 +108,7 @@ func (b *bench) profile(ctx context.Context, c contender) error {
 // alternate measures the contenders in turn, round after round, and returns the medians of each.
 func (b *bench) alternate(ctx context.Context, contenders ...contender) ([]sample, error) {
 	samples := make([][]sample, len(contenders))
-	for range b.rounds {
+	for range b.requestRounds {
 		for i, c := range contenders {
 			measured, err := b.measure(ctx, c)
 			if err != nil {

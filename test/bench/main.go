@@ -24,7 +24,7 @@ type bench struct {
 	warren, apiserver, etcd string // the programs
 	dir                     string // holds every server's data
 	chartFile, profileDir   string
-	rounds                  int
+	rounds, requestRounds   int
 	window                  time.Duration
 	// divisor makes every population that much smaller, for a trial.
 	divisor int
@@ -41,6 +41,7 @@ var parts = []part{
 	{"empty", (*bench).empty},
 	{"requests", (*bench).requests},
 	{"fairness", (*bench).fairness},
+	{"watches", (*bench).watches},
 	{"workspaces", (*bench).workspaces},
 	{"consumers", (*bench).consumers},
 	{"crds", (*bench).crds},
@@ -60,6 +61,7 @@ func main() {
 	flag.StringVar(&b.chartFile, "chart", "", "an SVG `file` for the chart of the part \"scale\"")
 	flag.StringVar(&b.profileDir, "profiles", "", "an existing `directory` for a CPU profile of warren under each request, which slows it a little")
 	flag.IntVar(&b.rounds, "rounds", 3, "how often each figure is measured")
+	flag.IntVar(&b.requestRounds, "request-rounds", 5, "the same for what a request costs, which varies most")
 	flag.DurationVar(&b.window, "window", 3*time.Second, "how long one round of one request lasts")
 	flag.IntVar(&b.divisor, "divisor", 1, "divide the numbers of workspaces, watches and CRDs by this, up to 100")
 	only := flag.String("only", strings.Join(names, ","), "the `parts` to run")
@@ -72,8 +74,8 @@ func main() {
 			log.Fatalf("-only: there is no part %q; the parts are %s", name, strings.Join(names, ", "))
 		}
 	}
-	if b.rounds < 1 || b.divisor < 1 || b.divisor > 100 {
-		log.Fatal("-rounds must be positive, and -divisor from 1 to 100")
+	if min(b.rounds, b.requestRounds) < 1 || b.divisor < 1 || b.divisor > 100 {
+		log.Fatal("rounds must be positive, and -divisor from 1 to 100")
 	}
 	err := b.run(wanted, *limit)
 	fmt.Print(b.markdown())

@@ -74,7 +74,7 @@ func (b *bench) survey(ctx context.Context, s *server, workspaces int) (step, er
 		return step{}, err
 	}
 	brief := *b
-	brief.window /= 3
+	brief.window, brief.requestRounds = b.window/3, b.rounds
 	medians, err := brief.alternate(ctx, operation{"get", configMaps}.on(s), operation{"patch", configMaps}.on(s))
 	if err != nil {
 		return step{}, err

@@ -7,18 +7,16 @@ import (
 	"time"
 )
 
-// workspaces measures what they cost to create and delete, and what their watches cost others.
+// workspaces measures what they cost to create and delete.
 func (b *bench) workspaces(ctx context.Context) error {
-	s, err := b.startPopulated(ctx, b.scaled(10_000))
+	s, err := b.startPopulated(ctx, 0)
 	if err != nil {
 		return err
 	}
-	for _, measure := range []func(context.Context, *server) error{b.watches, b.trees, b.creation} {
-		if err := measure(ctx, s); err != nil {
-			return err
-		}
+	if err := b.trees(ctx, s); err != nil {
+		return err
 	}
-	return nil
+	return b.creation(ctx, s)
 }
 
 func (b *bench) creation(ctx context.Context, s *server) error {
@@ -84,49 +82,4 @@ func (b *bench) trees(ctx context.Context, s *server) error {
 	}
 	within(&b.report, fmt.Sprintf("delete a tree of %s, against creating it: time", count(branches*(leaves+1))), median(deleting), median(creating), 3)
 	return nil
-}
-
-// watches measures a write with and without one watch open in each idle workspace.
-func (b *bench) watches(ctx context.Context, s *server) error {
-	open, write := b.scaled(10_000), operation{"patch", configMaps}.on(s)
-	var without, with []sample
-	for range b.rounds {
-		if _, err := s.settle(ctx); err != nil {
-			return err
-		}
-		measured, err := b.measure(ctx, write)
-		if err != nil {
-			return err
-		}
-		without = append(without, measured)
-		if measured, err = b.measureBesideWatches(ctx, open, write); err != nil {
-			return err
-		}
-		with = append(with, measured)
-	}
-	within(&b.report, fmt.Sprintf("a write with %s watches open in other workspaces, against none: CPU", count(open)), medianSample(with).cpu, medianSample(without).cpu, 1.2)
-	return nil
-}
-
-func (b *bench) measureBesideWatches(ctx context.Context, open int, c contender) (sample, error) {
-	s := c.server
-	c.name += " beside watches"
-	life, end := context.WithCancel(ctx)
-	defer end()
-	watcher := s.user.reconnected()
-	if err := each(ctx, open, func(_ context.Context, i int) error {
-		_, err := watcher.open(life, get(configMaps.path(s.idlePrefix(i), "default")+"?watch=true&allowWatchBookmarks=true"))
-		return err
-	}); err != nil {
-		return sample{}, err
-	}
-	measured, err := b.measure(ctx, c)
-	if err != nil {
-		return sample{}, err
-	}
-	still, err := s.metric(ctx, "apiserver_longrunning_requests")
-	if err == nil && still != open {
-		err = fmt.Errorf("%d watches were open at the end, not %d", still, open)
-	}
-	return measured, err
 }

@@ -29,7 +29,7 @@ import (
 
 // A compiled schema takes roughly a fixed amount of memory, plus a multiple of its encoded size.
 const (
-	compiledBytes     = 256 << 20
+	compiledBytes     = 128 << 20
 	bytesPerSchema    = 200 << 10
 	growthOnCompiling = 15
 )
