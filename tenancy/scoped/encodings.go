@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -30,7 +31,7 @@ const (
 )
 
 // Encodings keeps the JSON of objects that were read, as decoding and encoding
-// is most of what a read costs.
+// is most of what a read costs. An entry is of one revision, so it is never stale.
 type Encodings struct{ *weighted.Cache[[]byte] }
 
 // NewEncodings returns the Encodings of one server.
@@ -86,7 +87,7 @@ type answer struct {
 
 // add appends a record's JSON. decoded is asked for its object if that is needed.
 func (a *answer) add(record *store.Record, decoded func() (runtime.Object, error)) error {
-	key := cacheKey(a.form, record)
+	key := a.form + record.Key + "@" + strconv.FormatInt(record.Revision, 10)
 	item, err := a.cache.Get(key, func() ([]byte, int, error) {
 		object, err := decoded()
 		if err != nil {

@@ -142,7 +142,7 @@ func (m *matches) take(records []*store.Record) (int64, error) {
 
 func (m *matches) add(record *store.Record, bindings []*tenancy.Binding) (bool, error) {
 	if m.encoded != nil && m.target.View == nil && m.predicate.Empty() && m.target.covers(record.Key) {
-		return true, m.encoded.add(record, func() (runtime.Object, error) { return m.storage.decodeAnew(record) })
+		return true, m.encoded.add(record, func() (runtime.Object, error) { return m.storage.decode(record) })
 	}
 	object, err := m.storage.match(m.target, m.predicate, record, bindings)
 	switch {

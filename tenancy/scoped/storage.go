@@ -34,8 +34,6 @@ type Storage struct {
 	New        func() runtime.Object
 	// CallsWebhook says that Codec converts by a tenant's webhook, which can rewrite annotations.
 	CallsWebhook bool
-	// Decoded is zero unless decoding is costly and always gives the same.
-	Decoded Decoded
 
 	// Commit may complete an object that is about to be written, and add to the
 	// transaction. old is nil for a new object. It runs again after a conflict.
@@ -111,6 +109,11 @@ func (s *Storage) decodeInto(into runtime.Object, cluster logicalcluster.Name, v
 	return versioner.UpdateObject(into, uint64(revision))
 }
 
+func (s *Storage) decode(record *store.Record) (runtime.Object, error) {
+	object := s.New()
+	return object, s.decodeInto(object, record.Cluster, record.Value, record.Revision)
+}
+
 // visible returns the object in a record, or nil if there is none that the request may see.
 func (s *Storage) visible(t target, record *store.Record) (runtime.Object, error) {
 	if record == nil {
@@ -168,7 +171,7 @@ func (s *Storage) Get(ctx context.Context, key string, options storage.GetOption
 	}
 	record := s.Store.Get(t.key)
 	if encoded := answerFrom(ctx); encoded != nil && record != nil && t.View == nil {
-		return encoded.add(record, func() (runtime.Object, error) { return s.decodeAnew(record) })
+		return encoded.add(record, func() (runtime.Object, error) { return s.decode(record) })
 	}
 	object, err := s.visible(t, record)
 	switch {

@@ -129,11 +129,8 @@ func (s *Storage) GuaranteedUpdate(ctx context.Context, key string, out runtime.
 	if version == 0 {
 		version = revision
 	}
-	written, err := s.decode(&store.Record{Key: t.key, Value: value, Revision: version, Cluster: t.cluster})
-	if err == nil {
-		assign(out, written)
-	}
-	return err
+	assign(out, s.New())
+	return s.decodeInto(out, t.cluster, value, version)
 }
 
 // Delete removes an object, or marks it if it is a container.

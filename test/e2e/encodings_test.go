@@ -17,7 +17,6 @@ import (
 )
 
 // ordinaryAccept means plain JSON too, but is not one of the forms that kept encodings serve.
-// Those are never made from kept objects unless a selector or view asks, so each cache checks the other.
 const ordinaryAccept = "application/json;q=0.9"
 
 // expectSameAnswers reads a path the ordinary way, and then twice the fast way, so that the second finds its encodings kept.
@@ -100,16 +99,6 @@ func TestKeptEncodingsGiveTheOrdinaryAnswer(t *testing.T) {
 		consumer.WithHeader("Content-Type", "application/json-patch+json").Do(t, http.MethodPatch, marketCRDs+"/gadgets.market.dev",
 			`[{"op":"add","path":"/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/colour/default","value":"grey"}]`).Expect(t, http.StatusOK)
 		marketExpect(t, expectSameAnswers(t, consumer.Client, gadget), "grey", "spec", "colour")
-	})
-	t.Run("a refused update leaves nothing in a kept object", func(t *testing.T) {
-		const blue = marketWidgets + "/blue"
-		written := consumer.Do(t, http.MethodPatch, blue, `{"spec":{"colour":"navy"}}`).Expect(t, http.StatusOK)
-		consumer.Do(t, http.MethodPatch, blue, `{"spec":{"colour":"`+strings.Repeat("x", 50)+`"}}`).Expect(t, http.StatusUnprocessableEntity)
-		consumer.Do(t, http.MethodPatch, blue+"?dryRun=All", `{"metadata":{"finalizers":["example.com/hold"]}}`).Expect(t, http.StatusOK)
-		consumer.Do(t, http.MethodDelete, blue+"?dryRun=All&propagationPolicy=Foreground", nil).Expect(t, http.StatusOK)
-		if read := expectSameAnswers(t, consumer.Client, blue); !bytes.Equal(read.Body, written.Body) {
-			t.Errorf("got %v, want %v", read, written)
-		}
 	})
 	t.Run("long and compressed", func(t *testing.T) {
 		consumer.Create(t, testserver.ConfigMapsPath, `{"metadata":{"name":"long"},"data":{"text":"`+strings.Repeat("x", 600<<10)+`"}}`)

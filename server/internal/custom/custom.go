@@ -40,7 +40,6 @@ type Handlers struct {
 	network   callout.Network
 	checks    registry.Checks
 	encodings scoped.Encodings
-	decoded   scoped.Decoded
 	models    map[string]*spec.Schema
 	compiled  *weighted.Cache[http.Handler]
 }
@@ -48,10 +47,7 @@ type Handlers struct {
 // New returns the Handlers of one server. models are the built-in OpenAPI
 // definitions, without which server-side apply would treat metadata as opaque.
 func New(data *store.Store, network callout.Network, models map[string]*spec.Schema, checks registry.Checks, encodings scoped.Encodings) *Handlers {
-	return &Handlers{
-		store: data, network: network, checks: checks, models: models,
-		encodings: encodings, decoded: scoped.NewDecoded(), compiled: weighted.New[http.Handler](compiledBytes),
-	}
+	return &Handlers{store: data, network: network, checks: checks, encodings: encodings, models: models, compiled: weighted.New[http.Handler](compiledBytes)}
 }
 
 // For returns the handler of a schema. It takes the workspace and the
@@ -87,7 +83,7 @@ func (h *Handlers) compile(definition *apiset.Definition) (http.Handler, error) 
 	)
 	// The gate has checked the route, so nothing reaches the discovery handlers or the delegate.
 	return apiextensionsapiserver.NewCustomResourceDefinitionHandler(nil, nil, oneCRD{index: index}, http.NotFoundHandler(),
-		storageOptions{h, definition}, h.checks.Admission, nil, h.network.Services(definition.WebhookCluster), h.network.Guard, oneServer,
+		storageOptions{h.store, definition.WebhookCluster != ""}, h.checks.Admission, nil, h.network.Services(definition.WebhookCluster), h.network.Guard, oneServer,
 		h.checks.Authorizer, noDrain, registry.MinWatchTimeout, h.models, registry.MaxBodyBytes)
 }
 
@@ -108,8 +104,8 @@ func (o oneCRD) AddEventHandler(cache.ResourceEventHandler) (cache.ResourceEvent
 }
 
 type storageOptions struct {
-	*Handlers
-	definition *apiset.Definition
+	store        *store.Store
+	callsWebhook bool
 }
 
 // GetRESTOptions returns a new config each time, because the stock handler wraps its codec in place.
@@ -121,11 +117,7 @@ func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.
 		Decorator: func(config *storagebackend.ConfigForResource, prefix string, _ func(runtime.Object) (string, error),
 			newObject, _ func() runtime.Object, _ storage.AttrFunc, _ storage.IndexerFuncs, _ *cache.Indexers,
 		) (storage.Interface, factory.DestroyFunc, error) {
-			objects := &scoped.Storage{Store: s.store, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.definition.WebhookCluster != "", New: newObject}
-			if !objects.CallsWebhook {
-				objects.Decoded = s.decoded.As(s.definition.Hash, newObject().GetObjectKind().GroupVersionKind().Version)
-			}
-			return objects, func() {}, nil
+			return &scoped.Storage{Store: s.store, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.callsWebhook, New: newObject}, func() {}, nil
 		},
 	}, nil
 }
