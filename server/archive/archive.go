@@ -46,10 +46,11 @@ type workspace struct {
 }
 
 type list struct {
-	Group    string `json:"group,omitempty"`
-	Version  string `json:"version"`
-	Resource string `json:"resource"`
-	Count    int    `json:"count"`
+	Group      string `json:"group,omitempty"`
+	Version    string `json:"version"`
+	Resource   string `json:"resource"`
+	Namespaced bool   `json:"namespaced,omitempty"`
+	Count      int    `json:"count"`
 	// Status says that the objects' status is theirs to keep, and is written on its own.
 	Status bool `json:"status,omitempty"`
 
@@ -116,8 +117,13 @@ func read(files fs.FS) (*index, error) {
 			if l.items = content.Items; len(l.items) != l.Count {
 				return nil, fmt.Errorf("%s has %d objects, and %s says %d", w.file(l), len(l.items), indexFile, l.Count)
 			}
-			if slices.ContainsFunc(l.items, func(item unstructured.Unstructured) bool { return item.GetName() == "" || item.GetKind() == "" }) {
-				return nil, fmt.Errorf("%s has an object without a name or kind", w.file(l))
+			for _, item := range l.items {
+				if item.GetName() == "" || item.GetKind() == "" {
+					return nil, fmt.Errorf("%s has an object without a name or kind", w.file(l))
+				}
+				if l.Namespaced && item.GetNamespace() == "" {
+					return nil, fmt.Errorf("%s: %q has no namespace", w.file(l), item.GetName())
+				}
 			}
 		}
 	}

@@ -151,7 +151,7 @@ func (s *Server) chooseLists(ctx context.Context, path string, client dynamic.In
 					continue
 				}
 				_, custom := stored[name]
-				next := &list{Group: group.Name, Version: version.Version, Resource: resource.Name}
+				next := &list{Group: group.Name, Version: version.Version, Resource: resource.Name, Namespaced: resource.Namespaced}
 				next.Status = (custom || name.String() == "services") &&
 					slices.ContainsFunc(resources, func(sub metav1.APIResource) bool { return sub.Name == resource.Name+"/status" })
 				if i := slices.IndexFunc(lists, func(l *list) bool { return l.name() == next.name() }); i < 0 {

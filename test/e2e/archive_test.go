@@ -95,6 +95,10 @@ func TestAnArchiveRebuildsATreeElsewhere(t *testing.T) {
 		for _, damaged := range damagedCopies(t, file, 200) {
 			wantText(t, load(1, damaged, "damaged"), "archive")
 		}
+		homeless := unpack(t, file, func(content []byte) []byte {
+			return bytes.ReplaceAll(content, []byte("\n    namespace: default\n"), []byte("\n"))
+		})
+		wantText(t, load(1, homeless, "damaged"), "has no namespace")
 		parent.Get(t, testserver.WorkspacesPath+"/damaged").Expect(t, http.StatusNotFound)
 	})
 	t.Run("somebody else's workspace is left alone", func(t *testing.T) {

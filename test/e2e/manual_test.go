@@ -69,7 +69,7 @@ func TestTheGuidesWork(t *testing.T) {
 		slices.Concat(stepsOf(t, "docs/admins.md"), export, bind, serve, read, stepsOf(t, "docs/install.md")))
 }
 
-// manualPages returns the paths of the README and of all in docs/.
+// manualPages returns the paths of the README and of the pages in docs/.
 func manualPages(t *testing.T) []string {
 	t.Helper()
 	entries, err := os.ReadDir(testserver.RepositoryPath(t, "docs"))
@@ -78,7 +78,9 @@ func manualPages(t *testing.T) []string {
 	}
 	pages := []string{"README.md"}
 	for _, entry := range entries {
-		pages = append(pages, "docs/"+entry.Name())
+		if strings.HasSuffix(entry.Name(), ".md") {
+			pages = append(pages, "docs/"+entry.Name())
+		}
 	}
 	return pages
 }

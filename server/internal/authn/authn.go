@@ -18,15 +18,13 @@ import (
 
 	"github.com/warren-gateway/warren/server/internal/rootdir"
 	"github.com/warren-gateway/warren/server/internal/textfile"
+	"github.com/warren-gateway/warren/tenancy/authz"
 )
 
 // AdminUser is the name of the user in admin.kubeconfig.
 const AdminUser = "kcp-admin"
 
-const (
-	adminGroup     = "system:kcp:admin"
-	adminTokenFile = "admin.token"
-)
+const adminTokenFile = "admin.token"
 
 // Tokens holds users by the hash of their bearer token, so that the time a
 // look-up takes says nothing about a token.
@@ -45,12 +43,12 @@ func (t Tokens) AuthenticateToken(_ context.Context, token string) (*authenticat
 	return &authenticator.Response{User: owner}, true, nil
 }
 
-// WithAdmin returns the users and the admin.
-func (t Tokens) WithAdmin(token string) (Tokens, error) {
+// withAdmin returns the users and the admin.
+func (t Tokens) withAdmin(token string) (Tokens, error) {
 	if owner, taken := t[hash(token)]; taken {
 		return nil, fmt.Errorf("--token-auth-file gives the admin's token to user %q", owner.Name)
 	}
-	all := Tokens{hash(token): {Name: AdminUser, Groups: []string{adminGroup}}}
+	all := Tokens{hash(token): {Name: AdminUser, Groups: []string{authz.AdminGroup}}}
 	maps.Copy(all, t)
 	return all, nil
 }

@@ -23,7 +23,7 @@ func readTokens(t *testing.T, content string) (Tokens, error) {
 	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return ReadTokenFile(path)
+	return readTokenFile(path)
 }
 
 func TestATokenFileMeansTheSameHoweverItIsSaved(t *testing.T) {
@@ -76,7 +76,7 @@ func TestABadLineIsNamedWithoutItsToken(t *testing.T) {
 
 func TestRequestsAreKnownByTheirToken(t *testing.T) {
 	users := Tokens{hash("t1"): {Name: "ann", Groups: []string{"dev"}}}
-	all, err := users.WithAdmin("t0")
+	all, err := users.withAdmin("t0")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -97,7 +97,7 @@ func TestRequestsAreKnownByTheirToken(t *testing.T) {
 			t.Errorf("%q is %v, want %v", header, got, want)
 		}
 	}
-	if _, err := users.WithAdmin("t1"); err == nil {
+	if _, err := users.withAdmin("t1"); err == nil {
 		t.Error("a user was given the admin's token")
 	}
 }

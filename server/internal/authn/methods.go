@@ -36,11 +36,11 @@ func Load(ctx context.Context, options config.Options, adminToken string) (*Meth
 	var users Tokens
 	var err error
 	if options.TokenAuthFile != "" {
-		if users, err = ReadTokenFile(options.TokenAuthFile); err != nil {
+		if users, err = readTokenFile(options.TokenAuthFile); err != nil {
 			return nil, err
 		}
 	}
-	if users, err = users.WithAdmin(adminToken); err != nil {
+	if users, err = users.withAdmin(adminToken); err != nil {
 		return nil, err
 	}
 	m := &Methods{tokens: []authenticator.Token{users}, audiences: options.APIAudiences, stop: func() {}}

@@ -16,10 +16,10 @@ import (
 
 const tokenLineFormat = `token,user,uid or token,user,uid,"group1,group2"`
 
-// ReadTokenFile reads a file in the format of Kubernetes' static token file. It
+// readTokenFile reads a file in the format of Kubernetes' static token file. It
 // skips empty rows, lines that start with # and a header whose first column is
 // "token". A line that could be misread is an error.
-func ReadTokenFile(path string) (Tokens, error) {
+func readTokenFile(path string) (Tokens, error) {
 	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read --token-auth-file: %w", err)
