@@ -28,6 +28,10 @@ const (
 	seatsPerCPU = 3
 	// A tenant with more than crowd requests open is flooding.
 	crowd = 32
+	// For courtesyTime after another tenant's request, a flood's requests rest in their
+	// seats first. A small one costs most on the wire, where no queue can hold it back.
+	courtesyTime = time.Second
+	restTime     = 500 * time.Microsecond
 	// seatTime is how long a request counts against the seats. By then it is likely to be
 	// waiting, for a webhook or a slow client, and must not keep others out.
 	seatTime = 50 * time.Millisecond
@@ -47,6 +51,9 @@ type Queue struct {
 
 	mu    sync.Mutex
 	seats int
+	// The latest request that was not part of a flood.
+	calmTenant string
+	calmAt     time.Time
 }
 
 // NewQueue returns a Queue in which each tenant can have at least length requests waiting.
@@ -80,10 +87,7 @@ type Request struct {
 
 // Run calls serve when it is a request's turn, or else refuses the request.
 func (q *Queue) Run(ctx context.Context, r Request, serve func() error) error {
-	seats := q.narrow
-	if r.Reads && r.Open > crowd {
-		seats = q.wide
-	}
+	seats, rest := q.terms(r)
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	var served bool
@@ -97,6 +101,7 @@ func (q *Queue) Run(ctx context.Context, r Request, serve func() error) error {
 					q.addSeats(-seats)
 				}
 			}()
+			time.Sleep(rest)
 			served, err = true, serve()
 		})
 	}
@@ -104,6 +109,20 @@ func (q *Queue) Run(ctx context.Context, r Request, serve func() error) error {
 		return apierrors.NewTooManyRequests("too many of this workspace's requests are waiting for their turn; send fewer at once", retryAfterSeconds)
 	}
 	return err
+}
+
+func (q *Queue) terms(r Request) (seats int, rest time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case r.Open <= crowd:
+		q.calmTenant, q.calmAt = r.Tenant, time.Now()
+	case q.calmTenant != r.Tenant && time.Since(q.calmAt) < courtesyTime:
+		return q.wide, restTime
+	case r.Reads:
+		return q.wide, 0
+	}
+	return q.narrow, 0
 }
 
 func (q *Queue) addSeats(n int) {
