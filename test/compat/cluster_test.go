@@ -4,11 +4,9 @@ import (
 	"bytes"
 	"crypto/rand"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"testing"
 
 	"k8s.io/client-go/kubernetes"
@@ -30,7 +28,7 @@ func startCluster(t *testing.T) *testserver.Client {
 	must(t, err)
 	keyFile := file("tls.key", key)
 
-	etcdURL, peerURL, port := "http://127.0.0.1:"+freePort(t), "http://127.0.0.1:"+freePort(t), freePort(t)
+	etcdURL, peerURL, port := "http://127.0.0.1:"+testserver.FreePort(t), "http://127.0.0.1:"+testserver.FreePort(t), testserver.FreePort(t)
 	run(t, "ETCD", "--data-dir="+filepath.Join(dir, "etcd"), "--listen-client-urls="+etcdURL, "--advertise-client-urls="+etcdURL,
 		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL)
 	run(t, "KUBE_APISERVER", "--etcd-servers="+etcdURL, "--bind-address=127.0.0.1", "--secure-port="+port,
@@ -64,13 +62,4 @@ func run(t *testing.T, variable string, args ...string) {
 			t.Logf("the log of %s ends with:\n%s", program, log.Bytes()[max(0, log.Len()-2000):])
 		}
 	})
-}
-
-// freePort is for programs that cannot choose a port and report it.
-func freePort(t *testing.T) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer listener.Close()
-	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 }
