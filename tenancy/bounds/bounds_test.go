@@ -53,6 +53,9 @@ func TestChecks(t *testing.T) {
 		"JSON": {text(bounds.CheckJSON),
 			[]string{"", nested(bounds.MaxDepth), `"` + nested(1000) + `"`, `["\"` + nested(1000) + `"]`, "[" + strings.Repeat("{},", 1000) + "{}]"},
 			[]string{nested(300), strings.Repeat(`{"a":`, 300), `["\\",` + nested(300) + "]"}},
+		"lists": {func(input string) error { return bounds.CheckLists(bounds.Measure([]byte(input))) },
+			[]string{"[" + strings.Repeat("[1,2],", 9_999) + "1]", "{" + strings.Repeat(`"a":1,`, 20_000) + "}", `["` + strings.Repeat(",", 20_000) + `"]`},
+			[]string{`{"a":[` + strings.Repeat("{},", 10_000) + "1]}"}},
 		"JSON patch": {text(bounds.CheckJSONPatch),
 			[]string{"{", moves(5000, "/a/b", "/c/d"), moves(2, "/b", deepPath)},
 			[]string{nested(300), moves(6, "/b", deepPath), moves(1, deepPath+deepPath, deepPath+deepPath), strings.ReplaceAll(moves(6, "/b", deepPath), "/a", `\u002fa`)}},
@@ -110,7 +113,7 @@ func FuzzDepth(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, document string) {
-		got := bounds.Depth([]byte(document))
+		got := bounds.Measure([]byte(document)).Depth
 		if !json.Valid([]byte(document)) {
 			return
 		}

@@ -18,21 +18,40 @@ const (
 	maxInputDepth = MaxDepth + 16
 	// maxDeepening is how many levels a JSON patch may add by moving and copying.
 	maxDeepening = 4 * MaxDepth
+	maxListItems = 10_000
 )
 
 // ErrTooDeep is the refusal of what nests beyond [MaxDepth].
 var ErrTooDeep = fmt.Errorf("it is nested more than %d levels deep", MaxDepth)
 
-// Depth returns how deep JSON nests. It need not be well formed.
-func Depth(document []byte) int {
-	var depth, deepest int
+// Shape is what a JSON document's cost depends on, besides its size.
+type Shape struct {
+	Depth, LongestList int
+	// Defaultable counts the objects and nulls, which are what a schema's defaults fill.
+	Defaultable int
+}
+
+// Measure returns the shape of JSON, which need not be well formed.
+func Measure(document []byte) Shape {
+	const inObject = -1
+	var shape Shape
+	open := make([]int, 0, 32) // the commas so far at each level
 	for i := 0; i < len(document); i++ {
-		switch document[i] {
-		case '{', '[':
-			depth++
-			deepest = max(deepest, depth)
+		switch last := len(open) - 1; document[i] {
+		case '{':
+			open = append(open, inObject)
+			shape.Defaultable++
+		case 'n':
+			shape.Defaultable++
+		case '[':
+			open = append(open, 0)
 		case '}', ']':
-			depth--
+			open = open[:max(last, 0)]
+		case ',':
+			if last >= 0 && open[last] != inObject {
+				open[last]++
+				shape.LongestList = max(shape.LongestList, open[last]+1)
+			}
 		case '"':
 			for i++; i < len(document) && document[i] != '"'; i++ {
 				if document[i] == '\\' {
@@ -40,14 +59,23 @@ func Depth(document []byte) int {
 				}
 			}
 		}
+		shape.Depth = max(shape.Depth, len(open))
 	}
-	return deepest
+	return shape
 }
 
 // CheckJSON refuses JSON that nests too deep.
 func CheckJSON(document []byte) error {
-	if Depth(document) > maxInputDepth {
+	if Measure(document).Depth > maxInputDepth {
 		return ErrTooDeep
+	}
+	return nil
+}
+
+// CheckLists refuses what is too long for a strategic merge, whose time grows with the square of a list.
+func CheckLists(shape Shape) error {
+	if shape.LongestList > maxListItems {
+		return fmt.Errorf("it has a list of %d items, and the limit is %d", shape.LongestList, maxListItems)
 	}
 	return nil
 }
@@ -63,9 +91,9 @@ func CheckJSONPatch(patch []byte) error {
 	_ = json.Unmarshal(patch, &operations)
 	var deepening int
 	for _, operation := range operations {
-		to := levels(operation["path"])
+		to := strings.Count(text(operation["path"]), "/")
 		if from, moves := operation["from"]; moves {
-			deepening += max(to-levels(from), 0)
+			deepening += max(to-strings.Count(text(from), "/"), 0)
 		}
 		if to > MaxDepth || deepening > maxDeepening {
 			return ErrTooDeep
@@ -74,8 +102,9 @@ func CheckJSONPatch(patch []byte) error {
 	return nil
 }
 
-func levels(pointer json.RawMessage) int {
-	var text string
-	_ = json.Unmarshal(pointer, &text) // what is no string leads nowhere
-	return strings.Count(text, "/")
+// text returns the string in a JSON value, or nothing.
+func text(value json.RawMessage) string {
+	var decoded string
+	_ = json.Unmarshal(value, &decoded)
+	return decoded
 }

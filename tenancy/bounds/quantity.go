@@ -1,6 +1,7 @@
 package bounds
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -47,7 +48,5 @@ func CheckQuota(document []byte) error {
 type checkedQuantity struct{}
 
 func (*checkedQuantity) UnmarshalJSON(value []byte) error {
-	text := string(value)
-	_ = json.Unmarshal(value, &text) // a number stays as it is written
-	return CheckQuantity(text)
+	return CheckQuantity(cmp.Or(text(value), string(value)))
 }

@@ -9,8 +9,10 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/validation"
 	"k8s.io/apiextensions-apiserver/pkg/registry/customresourcedefinition"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/warren-gateway/warren/tenancy/bounds"
 	"github.com/warren-gateway/warren/tenancy/registry"
 )
 
@@ -53,6 +55,10 @@ func recordStorageVersion(object *crd) {
 func validateCRD(ctx context.Context, object, old *crd) field.ErrorList {
 	if errs := validateGroup(object.Spec.Group); errs != nil {
 		return errs
+	}
+	// One that is stored over a limit can still have its metadata changed.
+	if problem := bounds.CheckCRD(field.NewPath("spec"), &object.Spec); problem != nil && (old == nil || !equality.Semantic.DeepEqual(object.Spec, old.Spec)) {
+		return field.ErrorList{problem}
 	}
 	return withInternal(ctx, object, old, func(ctx context.Context, object, old *apiextensions.CustomResourceDefinition) field.ErrorList {
 		if old == nil {

@@ -87,7 +87,8 @@ func (m *Manager) enforce(txn *store.Txn, quota *corev1.ResourceQuota, place sto
 		if err := takeTurn(txn, place.Cluster); err != nil {
 			return err
 		}
-		if used := m.count(place.Collection.Prefix(place.Cluster, countedNamespace(quota))); limit.CmpInt64(used) <= 0 {
+		// Comparing exactly would write out all the digits of a stored 1e999999999.
+		if used := m.count(place.Collection.Prefix(place.Cluster, countedNamespace(quota))); limit.AsApproximateFloat64() <= float64(used) {
 			return apierrors.NewForbidden(place.Collection.Resource(), place.Name,
 				fmt.Errorf("exceeded quota: %s in namespace %s limits %s to %s, with %d in use", quota.Name, quota.Namespace, name, &limit, used))
 		}

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/apiserver/pkg/admission"
@@ -66,15 +65,14 @@ type handlerMaker func(verb string, scope *handlers.RequestScope, admit admissio
 // says what it acts on, and must have a verb that the route offers. models gives
 // server-side apply the types' structure.
 func (c *Catalog) Handlers(models managedfields.TypeConverter, checks Checks, encodings scoped.Encodings) (map[Route]http.Handler, error) {
-	codecs := serializer.NewCodecFactory(c.scheme,
-		serializer.WithStreamingCollectionEncodingToJSON(), serializer.WithStreamingCollectionEncodingToProtobuf())
 	routes := map[Route]http.Handler{}
 	for _, e := range c.endpoints {
+		codecs := c.decodingOf(e)
 		scope := &handlers.RequestScope{
 			Namer:                    handlers.ContextBasedNaming{Namer: meta.NewAccessor(), ClusterScoped: !e.resource.Namespaced},
 			Serializer:               codecs,
 			ParameterCodec:           metav1.ParameterCodec,
-			Creater:                  c.scheme, //nolint:misspell // as the library spells it
+			Creater:                  codecs.scheme, //nolint:misspell // as the library spells it
 			Convertor:                c.scheme,
 			Defaulter:                c.scheme,
 			Typer:                    c.scheme,
@@ -110,7 +108,7 @@ func (c *Catalog) Handlers(models managedfields.TypeConverter, checks Checks, en
 		if e.asStored {
 			handler = encodings.Around(handler, "")
 		}
-		routes[Route{e.resource.GroupVersionResource, e.subresource}] = WithInputChecks(handler, e.protobuf)
+		routes[Route{e.resource.GroupVersionResource, e.subresource}] = WithInputChecks(handler, codecs.body)
 	}
 	return routes, nil
 }

@@ -4,20 +4,16 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"mime"
 	"net/http"
 	"net/url"
 	"regexp"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/warren-gateway/warren/tenancy/status"
@@ -28,9 +24,9 @@ import (
 func init() { jsonpatch.AccumulatedCopySizeLimit = MaxBodyBytes }
 
 // WithInputChecks covers the bad input that a stock handler would misread, or
-// report as the server's fault. protobuf says whether the kind has that form.
-func WithInputChecks(next http.Handler, protobuf bool) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+// report as the server's fault, or not survive.
+func WithInputChecks(next http.Handler, body Body) http.Handler {
+	return answeringYAML(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// A parameter that cannot be parsed would be dropped, and a delete without its selector deletes everything.
 		if _, err := url.ParseQuery(r.URL.RawQuery); err != nil {
 			status.Write(w, r, apierrors.NewBadRequest(fmt.Sprintf("the query is malformed: %v", err)))
@@ -40,25 +36,18 @@ func WithInputChecks(next http.Handler, protobuf bool) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		if !protobuf && sendsObjectAsProtobuf(r) {
-			status.Write(w, r, status.New(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType,
-				"this kind has no protobuf form; send it as %s or %s", runtime.ContentTypeJSON, runtime.ContentTypeYAML))
+		content, err := body.read(r)
+		if err != nil {
+			status.Write(w, r, err)
 			return
 		}
 		decoded := *r
-		decoded.Body = io.NopCloser(transform.NewReader(r.Body, unicode.BOMOverride(transform.Nop)))
+		decoded.Body = io.NopCloser(bytes.NewReader(content))
 		defer refuseCompoundMergeKey(w, r)
 		held := &heldFailure{ResponseWriter: w}
 		next.ServeHTTP(held, &decoded)
 		held.release()
-	})
-}
-
-// sendsObjectAsProtobuf is false of a Scale and of delete options, which have that form whatever the kind.
-func sendsObjectAsProtobuf(r *http.Request) bool {
-	info, _ := request.RequestInfoFrom(r.Context())
-	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")) // the stock handler reports a malformed one
-	return mediaType == runtime.ContentTypeProtobuf && r.Method != http.MethodDelete && info.Subresource != "scale"
+	}))
 }
 
 // refuseCompoundMergeKey answers the panic of a strategic merge in which the

@@ -21,6 +21,7 @@ import (
 
 	"github.com/warren-gateway/warren/server/internal/callout"
 	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/bounds"
 	"github.com/warren-gateway/warren/tenancy/registry"
 	"github.com/warren-gateway/warren/tenancy/scoped"
 	"github.com/warren-gateway/warren/tenancy/store"
@@ -58,10 +59,7 @@ func (h *Handlers) For(definition *apiset.Definition) (http.Handler, error) {
 		if err != nil {
 			return nil, 0, fmt.Errorf("compiling the schema of %s: %w", definition, err)
 		}
-		if definition.WebhookCluster == "" { // a webhook may convert differently each time
-			handler = h.encodings.Around(handler, definition.Hash)
-		}
-		return registry.WithInputChecks(handler, false), bytesPerSchema + growthOnCompiling*definition.Size, nil
+		return handler, bytesPerSchema + growthOnCompiling*definition.Size, nil
 	})
 }
 
@@ -73,6 +71,8 @@ func (h *Handlers) compile(definition *apiset.Definition) (http.Handler, error) 
 	if err != nil {
 		return nil, err
 	}
+	bounds.DropUnsafePaths(&crd.Spec)
+	defaults := bounds.DefaultsOf(&crd.Spec)
 	index := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	if err := index.Add(crd); err != nil {
 		return nil, err
@@ -82,9 +82,14 @@ func (h *Handlers) compile(definition *apiset.Definition) (http.Handler, error) 
 		noDrain   = time.Duration(0) // only for tearing storage down, which never happens
 	)
 	// The gate has checked the route, so nothing reaches the discovery handlers or the delegate.
-	return apiextensionsapiserver.NewCustomResourceDefinitionHandler(nil, nil, oneCRD{index: index}, http.NotFoundHandler(),
-		storageOptions{h.store, definition.WebhookCluster != ""}, h.checks.Admission, nil, h.network.Services(definition.WebhookCluster), h.network.Guard, oneServer,
+	var handler http.Handler
+	handler, err = apiextensionsapiserver.NewCustomResourceDefinitionHandler(nil, nil, oneCRD{index: index}, http.NotFoundHandler(),
+		storageOptions{h.store, definition.WebhookCluster != "", defaults}, h.checks.Admission, nil, h.network.Services(definition.WebhookCluster), h.network.Guard, oneServer,
 		h.checks.Authorizer, noDrain, registry.MinWatchTimeout, h.models, registry.MaxBodyBytes)
+	if definition.WebhookCluster == "" { // a webhook may convert differently each time
+		handler = h.encodings.Around(handler, definition.Hash)
+	}
+	return registry.WithInputChecks(handler, registry.Body{Check: defaults.Check}), err
 }
 
 // oneCRD is an informer of one CRD that never changes.
@@ -106,6 +111,7 @@ func (o oneCRD) AddEventHandler(cache.ResourceEventHandler) (cache.ResourceEvent
 type storageOptions struct {
 	store        *store.Store
 	callsWebhook bool
+	defaults     bounds.Defaults
 }
 
 // GetRESTOptions returns a new config each time, because the stock handler wraps its codec in place.
@@ -117,7 +123,7 @@ func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.
 		Decorator: func(config *storagebackend.ConfigForResource, prefix string, _ func(runtime.Object) (string, error),
 			newObject, _ func() runtime.Object, _ storage.AttrFunc, _ storage.IndexerFuncs, _ *cache.Indexers,
 		) (storage.Interface, factory.DestroyFunc, error) {
-			return &scoped.Storage{Store: s.store, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.callsWebhook, New: newObject}, func() {}, nil
+			return &scoped.Storage{Store: s.store, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.callsWebhook, CheckValue: s.defaults.Check, New: newObject}, func() {}, nil
 		},
 	}, nil
 }
