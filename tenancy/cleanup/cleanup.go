@@ -41,13 +41,14 @@ const namespacePause = 3 * time.Second
 
 // Cleaner runs the deletions of one server.
 type Cleaner struct {
-	store   *store.Store
-	garbage *collector
+	store     *store.Store
+	directory *directory.Directory
+	garbage   *collector
 }
 
 // New returns the Cleaner of a store, which the directory must already follow.
 func New(data *store.Store, workspaces *directory.Directory) *Cleaner {
-	return &Cleaner{store: data, garbage: newCollector(data, workspaces)}
+	return &Cleaner{store: data, directory: workspaces, garbage: newCollector(data, workspaces)}
 }
 
 // Controllers returns one loop for each kind of container, and one for garbage.
@@ -71,7 +72,7 @@ func emptying[T store.Object](c *Cleaner, table store.Table[T],
 		var none T
 		container, err := table.Decode(c.store.Get(key))
 		if container == none || container.GetDeletionTimestamp() == nil {
-			return err
+			return unlessUnreadable(err)
 		}
 		left, err := empty(ctx, store.PlaceOf(key).Cluster, container, await)
 		if err != nil {

@@ -34,7 +34,7 @@ func newCollector(data *store.Store, workspaces *directory.Directory) *collector
 			c.builtin[schema.GroupKind{Group: resource.Group, Kind: resource.Kind}] = resource
 		}
 	}
-	data.Observe(store.AllKeys, c.index.observe)
+	data.Index(store.AllKeys, c.index.index)
 	return c
 }
 
@@ -61,7 +61,7 @@ func (c *collector) reconcile(ctx context.Context, key string, await controller.
 	}
 	owner, err := read(c.store, key)
 	if err != nil {
-		return err
+		return unlessUnreadable(err)
 	}
 	ofEarlierOwners := c.dependentsAt(store.PlaceOf(key), func(uid types.UID) bool { return owner == nil || uid != owner.UID })
 	if err := c.collect(ctx, controller.Never, ofEarlierOwners...); err != nil {
@@ -100,14 +100,14 @@ func (c *collector) locate(cluster logicalcluster.Name, owner reference) (store.
 	return store.Place{}, false
 }
 
-// ownerOf returns the object that a reference names, or nil if it is gone or cannot be located.
+// ownerOf returns the object that a reference names, or nil if it is gone or cannot be located or read.
 func (c *collector) ownerOf(dependent *object, named metav1.OwnerReference) (owner *object, located bool, err error) {
 	place, located := c.locate(dependent.place.Cluster, referenceTo(named, dependent.place))
 	if !located {
 		return nil, false, nil
 	}
 	if owner, err = read(c.store, place.Collection.Key(place.Cluster, place.Namespace, place.Name)); owner == nil || owner.UID != named.UID {
-		return nil, true, err
+		return nil, !store.IsUnreadable(err), unlessUnreadable(err)
 	}
 	return owner, true, nil
 }
@@ -205,7 +205,7 @@ func (c *collector) deleteDependents(ctx context.Context, owner *object, await c
 	for _, key := range keys {
 		await(key)
 		dependent, err := read(c.store, key)
-		if err != nil {
+		if unlessUnreadable(err) != nil {
 			return err
 		}
 		if dependent != nil && !waiting.Has(dependent.UID) && slices.ContainsFunc(dependent.OwnerReferences, func(named metav1.OwnerReference) bool {
@@ -220,18 +220,21 @@ func (c *collector) deleteDependents(ctx context.Context, owner *object, await c
 func blocks(named metav1.OwnerReference) bool { return ptr.Deref(named.BlockOwnerDeletion, false) }
 
 // addWaiting adds an object, and every owner whose foreground deletion it holds up at any remove.
-func (c *collector) addWaiting(waiting sets.Set[types.UID], dependent *object) error {
-	waiting.Insert(dependent.UID)
-	for _, named := range dependent.OwnerReferences {
-		if !blocks(named) || waiting.Has(named.UID) {
-			continue
-		}
-		owner, _, err := c.ownerOf(dependent, named)
-		if owner.waitsForDependents() {
-			err = c.addWaiting(waiting, owner)
-		}
-		if err != nil {
-			return err
+func (c *collector) addWaiting(waiting sets.Set[types.UID], first *object) error {
+	waiting.Insert(first.UID)
+	for pending := []*object{first}; len(pending) > 0; pending = pending[1:] {
+		for _, named := range pending[0].OwnerReferences {
+			if !blocks(named) || waiting.Has(named.UID) {
+				continue
+			}
+			owner, _, err := c.ownerOf(pending[0], named)
+			if err != nil {
+				return err
+			}
+			if owner.waitsForDependents() {
+				waiting.Insert(owner.UID)
+				pending = append(pending, owner)
+			}
 		}
 	}
 	return nil

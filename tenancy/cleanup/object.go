@@ -6,6 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
@@ -34,16 +35,28 @@ func read(from store.Reader, key string) (*object, error) {
 	return &object{ObjectMeta: metadata, record: record, place: store.PlaceOf(key)}, nil
 }
 
-// edit runs one transaction for each of the keys that holds an object.
+// unlessUnreadable is for work that passes over an unreadable object. That is
+// never collected, and holds up no other, but it still keeps its dependents.
+func unlessUnreadable(err error) error {
+	if store.IsUnreadable(err) {
+		return nil
+	}
+	return err
+}
+
+// edit runs one transaction for each of the keys that holds a readable object.
 func edit(ctx context.Context, data *store.Store, keys []string, change func(*store.Txn, *object) error) error {
 	for _, key := range keys {
-		_, err := data.Do(ctx, func(txn *store.Txn) error {
+		revision, err := data.Do(ctx, func(txn *store.Txn) error {
 			current, err := read(txn, key)
 			if current == nil {
-				return err
+				return unlessUnreadable(err)
 			}
 			return change(txn, current)
 		})
+		if err == nil && revision != 0 {
+			err = controller.Wrote(ctx)
+		}
 		if err != nil {
 			return err
 		}

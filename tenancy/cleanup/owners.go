@@ -41,18 +41,25 @@ func newOwnerIndex() *ownerIndex {
 	return &ownerIndex{byDependent: map[string][]reference{}, byOwnerName: map[logicalcluster.Name]map[string]dependents{}}
 }
 
-func (x *ownerIndex) observe(changes []*store.Change) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+// index is the only writer, so it needs no lock to read.
+func (x *ownerIndex) index(changes []*store.Change) (publish func()) {
+	changed := map[*store.Record][]reference{}
 	for _, change := range changes {
 		record := change.Record()
 		var references []reference
 		if change.New != nil && record.Cluster != "" {
-			for _, owner := range record.PossibleOwners() {
+			for _, owner := range record.Owners() {
 				references = append(references, referenceTo(owner, store.PlaceOf(record.Key)))
 			}
 		}
 		if !slices.Equal(references, x.byDependent[record.Key]) {
+			changed[record] = references
+		}
+	}
+	return func() {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		for record, references := range changed {
 			x.remove(record)
 			x.add(record, references)
 		}

@@ -27,12 +27,13 @@ func TestIndexHoldsOnlyObjectsWithOwners(t *testing.T) {
 	t.Parallel()
 	index := newOwnerIndex()
 	for _, last := range []*store.Change{{New: secretOwnedBy(t)}, {Old: secretOwnedBy(t, "b")}} {
-		index.observe([]*store.Change{{New: secretOwnedBy(t, "a", "a", "b")}, {New: secretOwnedBy(t, "b", "b")}})
+		index.index([]*store.Change{{New: secretOwnedBy(t, "a", "a", "b")}})()
+		index.index([]*store.Change{{New: secretOwnedBy(t, "b", "b")}})()
 		all := func(reference) bool { return true }
 		if a, b := index.naming("home", "a", all), index.naming("home", "b", all); a != nil || !slices.Equal(b, []string{last.Record().Key}) {
 			t.Errorf("the former owner has the dependents %v, and the present one %v", a, b)
 		}
-		index.observe([]*store.Change{last})
+		index.index([]*store.Change{last})()
 		if len(index.byDependent)+len(index.byOwnerName) > 0 {
 			t.Errorf("with no dependents, the index holds %v and %v", index.byDependent, index.byOwnerName)
 		}

@@ -6,10 +6,12 @@ import (
 	"maps"
 	"slices"
 
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/export"
 	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/store"
@@ -62,12 +64,14 @@ var supportingResources = []schema.GroupResource{
 	{Resource: "services"}, {Group: "discovery.k8s.io", Resource: "endpointslices"},
 }
 
-func inspect(record *store.Record) (content, error) {
+// inspect gives an unreadable object no finalizers, because their owners can neither see nor remove them.
+func inspect(record *store.Record) content {
+	c := content{Record: record, resource: store.PlaceOf(record.Key).Collection.Resource()}
 	metadata, err := record.Metadata()
-	if err != nil {
-		return content{}, err
+	if err != nil || record.Unreadable() {
+		return c
 	}
-	c := content{Record: record, resource: store.PlaceOf(record.Key).Collection.Resource(), marked: metadata.DeletionTimestamp != nil}
+	c.marked = metadata.DeletionTimestamp != nil
 	c.finalizers = slices.DeleteFunc(metadata.Finalizers, func(name string) bool {
 		return name == export.BindingFinalizer && c.resource == store.Bindings.Resource()
 	})
@@ -78,7 +82,7 @@ func inspect(record *store.Record) (content, error) {
 	case store.Namespaces.Resource():
 		namespace, err := store.Namespaces.Decode(record)
 		if err != nil {
-			return content{}, err
+			return content{Record: record, resource: c.resource}
 		}
 		for _, name := range namespace.Spec.Finalizers {
 			if name != corev1.FinalizerKubernetes {
@@ -86,7 +90,7 @@ func inspect(record *store.Record) (content, error) {
 			}
 		}
 	}
-	return c, nil
+	return c
 }
 
 // sweep deletes what it can of a container's content, and marks the rest.
@@ -95,11 +99,7 @@ func inspect(record *store.Record) (content, error) {
 func (c *Cleaner) sweep(ctx context.Context, records []*store.Record, thorough bool) (remainder, error) {
 	var ordinary, supporting []content
 	for _, record := range records {
-		item, err := inspect(record)
-		if err != nil {
-			return remainder{}, err
-		}
-		if item.supporting {
+		if item := inspect(record); item.supporting {
 			supporting = append(supporting, item)
 		} else {
 			ordinary = append(ordinary, item)
@@ -140,9 +140,12 @@ func (c *Cleaner) release(ctx context.Context, items []content) (remainder, erro
 		for _, part := range split(batch) {
 			var changed []content
 			_, err := c.store.Do(ctx, func(txn *store.Txn) (err error) {
-				changed, err = releaseBatch(txn, part)
+				changed, err = c.releaseBatch(txn, part)
 				return err
 			})
+			if err == nil {
+				err = controller.Wrote(ctx)
+			}
 			if err != nil {
 				return left, err
 			}
@@ -167,13 +170,20 @@ func split(batch []content) [][]content {
 	return slices.AppendSeq(parts, slices.Chunk(slices.DeleteFunc(batch, content.held), deletionsPerTxn))
 }
 
-func releaseBatch(txn *store.Txn, batch []content) (changed []content, err error) {
+func (c *Cleaner) releaseBatch(txn *store.Txn, batch []content) (changed []content, err error) {
 	for _, item := range batch {
 		switch current := txn.Get(item.Key); {
 		case current == nil:
 		case current != item.Record:
 			if !item.held() {
 				changed = append(changed, item)
+			}
+		case item.held() && item.Unreadable() && item.resource == store.Workspaces.Resource():
+			standIn := &tenancyv1alpha1.Workspace{}
+			c.directory.StandIn(item.Record, standIn)
+			store.MarkDeleted(standIn)
+			if err := store.Workspaces.Put(txn, item.Cluster, standIn); err != nil {
+				return nil, err
 			}
 		case item.held():
 			metadata, err := item.Metadata()

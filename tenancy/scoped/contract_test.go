@@ -22,11 +22,10 @@ import (
 //   - RunTestDeleteExpectedTransformOrDecodeError and the two RunTestDelete…MissingExpectedTransformOrDecodeError
 //   - RunTestWatchError, RunWatchErrorIsBlockingFurtherEvents, RunTestWatchWithUnsafeDelete
 //
-// They test what only the stock watch cache and flow control ask for, and warren runs neither:
+// They test what only the stock watch cache asks for, which warren does not run:
 //   - RunTestStats
 //   - RunTestCompactRevision
 //   - RunOptionalTestProgressNotify
-//   - RunTestWatchInitializationSignal
 func TestTheStockStorageContract(t *testing.T) {
 	plain := map[string]func(context.Context, *testing.T, storage.Interface){
 		"CreateWithTTL":                              stock.RunTestCreateWithTTL,
@@ -54,6 +53,7 @@ func TestTheStockStorageContract(t *testing.T) {
 		"WatchFromNonZero":                           stock.RunTestWatchFromNonZero,
 		"DelayedWatchDelivery":                       stock.RunTestDelayedWatchDelivery,
 		"WatchContextCancel":                         stock.RunTestWatchContextCancel,
+		"WatchInitializationSignal":                  stock.RunTestWatchInitializationSignal,
 		"WatcherTimeout":                             stock.RunTestWatcherTimeout,
 		"WatchDeleteEventObjectHaveLatestRV":         stock.RunTestWatchDeleteEventObjectHaveLatestRV,
 		"ClusterScopedWatch":                         stock.RunTestClusterScopedWatch,

@@ -101,7 +101,9 @@ func (a *answer) add(record *store.Record, decoded func() (runtime.Object, error
 		}
 		return item, bytesPerEncoding + len(key) + cap(item), err
 	})
-	a.items = append(a.items, item)
+	if err == nil {
+		a.items = append(a.items, item)
+	}
 	return err
 }
 

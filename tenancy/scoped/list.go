@@ -1,17 +1,17 @@
 package scoped
 
 import (
+	"cmp"
 	"context"
 	"reflect"
 	"strings"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/warning"
 
-	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
@@ -44,7 +44,7 @@ func (s *Storage) GetList(ctx context.Context, key string, options storage.ListO
 	}
 	var unread int64
 	for {
-		if unread, err = found.take(page.Records); err != nil {
+		if unread, err = found.take(ctx, page); err != nil {
 			return err
 		}
 		if unread += page.Remaining; unread == 0 || found.full() {
@@ -56,6 +56,10 @@ func (s *Storage) GetList(ctx context.Context, key string, options storage.ListO
 		if page, err = s.Store.ScanAt(ctx, keys, page.Revision, etcdPageSize); err != nil {
 			return offerInconsistentContinue(err, from, t.key)
 		}
+	}
+
+	if found.unreadable != nil {
+		warning.AddWarning(ctx, "", "objects are left out, because "+found.unreadable.Error())
 	}
 
 	var next string
@@ -112,6 +116,8 @@ type matches struct {
 	objects []runtime.Object
 	count   int64
 	lastKey string
+	// unreadable is why the first record that is left out had to be.
+	unreadable error
 }
 
 func (m *matches) full() bool {
@@ -119,32 +125,33 @@ func (m *matches) full() bool {
 }
 
 // take adds records until the page is full, and returns how many it left.
-func (m *matches) take(records []*store.Record) (int64, error) {
-	var cluster logicalcluster.Name
-	var bindings []*tenancy.Binding
-	for i, record := range records {
+func (m *matches) take(ctx context.Context, page store.Page) (int64, error) {
+	granted := consentAt{storage: m.storage, target: m.target, revision: page.Revision}
+	for i, record := range page.Records {
 		if m.full() {
-			return int64(len(records) - i), nil
+			return int64(len(page.Records) - i), nil
 		}
-		if m.target.View != nil && record.Cluster != cluster {
-			cluster, bindings = record.Cluster, m.storage.Store.Bindings(record.Cluster)
-		}
-		added, err := m.add(record, bindings)
-		if err != nil {
+		by, err := granted.in(ctx, record.Cluster)
+		if err = cmp.Or(err, ctx.Err()); err != nil { // a list that nobody waits for must not go on
 			return 0, err
 		}
-		if added {
+		switch added, err := m.add(record, by); {
+		case store.IsUnreadable(err):
+			m.unreadable = cmp.Or(m.unreadable, err)
+		case err != nil:
+			return 0, err
+		case added:
 			m.count, m.lastKey = m.count+1, record.Key
 		}
 	}
 	return 0, nil
 }
 
-func (m *matches) add(record *store.Record, bindings []*tenancy.Binding) (bool, error) {
+func (m *matches) add(record *store.Record, by consent) (bool, error) {
 	if m.encoded != nil && m.target.View == nil && m.predicate.Empty() && m.target.covers(record.Key) {
 		return true, m.encoded.add(record, func() (runtime.Object, error) { return m.storage.decode(record) })
 	}
-	object, err := m.storage.match(m.target, m.predicate, record, bindings)
+	object, err := m.storage.match(m.target, m.predicate, record, by)
 	switch {
 	case object == nil:
 		return false, err
@@ -153,19 +160,4 @@ func (m *matches) add(record *store.Record, bindings []*tenancy.Binding) (bool, 
 	}
 	m.objects = append(m.objects, object)
 	return true, nil
-}
-
-// match returns the object in a record if a list or watch is to have it, or else nil.
-func (s *Storage) match(t target, predicate storage.SelectionPredicate, record *store.Record, bindings []*tenancy.Binding) (runtime.Object, error) {
-	if record == nil || !t.covers(record.Key) || !t.enters(bindings) {
-		return nil, nil
-	}
-	object, err := s.decode(record)
-	if err != nil || !t.shows(bindings, object) {
-		return nil, err
-	}
-	if selected, err := predicate.Matches(object); err != nil || !selected {
-		return nil, err
-	}
-	return object, nil
 }

@@ -8,7 +8,7 @@ package scoped
 import (
 	"context"
 
-	"github.com/kcp-dev/logicalcluster/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/warren-gateway/warren/tenancy"
@@ -28,9 +28,8 @@ type Scope struct {
 	// GuardCreate may refuse a new object, and adds to the transaction
 	// whatever must still hold when it is written.
 	GuardCreate func(txn *store.Txn, place store.Place) error
-	// GuardGrowth may refuse a write that adds bytes to a workspace.
-	GuardGrowth func(cluster logicalcluster.Name, bytes int) error
-
+	// StandIn fills an empty object with what is known of an unreadable record.
+	StandIn func(record *store.Record, object metav1.Object)
 	// Recheck says whether a watch may go on. It is asked before events are
 	// sent, when a key that matches Causes changes, and every few seconds. A 410
 	// ends the watch at once; any other error after the events that came first.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 
@@ -35,6 +34,10 @@ type Storage struct {
 	// CallsWebhook says that Codec converts by a tenant's webhook, which can rewrite annotations.
 	CallsWebhook bool
 
+	// CheckValue, if set, refuses a value that Codec could not safely decode.
+	CheckValue func(value []byte) error
+	// Releases, if set, reports whether an update does nothing but take back what its object granted.
+	Releases func(object, old runtime.Object) bool
 	// Commit may complete an object that is about to be written, and add to the
 	// transaction. old is nil for a new object. It runs again after a conflict.
 	Commit func(ctx context.Context, txn *store.Txn, object, old runtime.Object) error
@@ -99,33 +102,6 @@ func (t target) covers(key string) bool {
 	return (t.namespace == "" || t.namespace == place.Namespace) && (t.name == "" || t.name == place.Name)
 }
 
-func (s *Storage) decodeInto(into runtime.Object, cluster logicalcluster.Name, value []byte, revision int64) error {
-	if _, _, err := s.Codec.Decode(value, nil, into); err != nil {
-		return err
-	}
-	if object, ok := into.(metav1.Object); ok && s.CallsWebhook {
-		tenancy.Annotate(object, logicalcluster.AnnotationKey, cluster.String())
-	}
-	return versioner.UpdateObject(into, uint64(revision))
-}
-
-func (s *Storage) decode(record *store.Record) (runtime.Object, error) {
-	object := s.New()
-	return object, s.decodeInto(object, record.Cluster, record.Value, record.Revision)
-}
-
-// visible returns the object in a record, or nil if there is none that the request may see.
-func (s *Storage) visible(t target, record *store.Record) (runtime.Object, error) {
-	if record == nil {
-		return nil, nil
-	}
-	object, err := s.decode(record)
-	if err != nil || t.View != nil && !t.shows(s.Store.Bindings(t.cluster), object) {
-		return nil, err
-	}
-	return object, nil
-}
-
 func assign(to, from runtime.Object) {
 	reflect.ValueOf(to).Elem().Set(reflect.ValueOf(from).Elem())
 }
@@ -173,7 +149,7 @@ func (s *Storage) Get(ctx context.Context, key string, options storage.GetOption
 	if encoded := answerFrom(ctx); encoded != nil && record != nil && t.View == nil {
 		return encoded.add(record, func() (runtime.Object, error) { return s.decode(record) })
 	}
-	object, err := s.visible(t, record)
+	object, err := s.visible(ctx, t, record)
 	switch {
 	case err != nil:
 		return err

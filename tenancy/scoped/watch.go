@@ -1,7 +1,10 @@
 package scoped
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"runtime/debug"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -9,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/util/flowcontrol"
+	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
 	"github.com/warren-gateway/warren/tenancy"
@@ -72,15 +77,38 @@ func (s *Storage) Watch(ctx context.Context, key string, options storage.ListOpt
 		err := startErr
 		if err == nil {
 			defer feed.Close()
-			if err = w.sendInitial(ctx, initial, after, ptr.Deref(options.SendInitialEvents, false)); err == nil {
-				err = w.follow(ctx, feed)
-			}
+			err = surviving(func() error {
+				if err := w.sendInitial(ctx, initial, after, ptr.Deref(options.SendInitialEvents, false)); err != nil {
+					return err
+				}
+				return w.follow(ctx, feed)
+			})
 		}
 		if ctx.Err() == nil {
 			_ = w.send(ctx, watch.Error, responsewriters.ErrorToAPIStatus(err)) // it fails only if the client has left
 		}
 	}()
 	return w, nil
+}
+
+// surviving turns a panic into an error, as the server does for a request's own goroutine.
+func surviving(work func() error) (err error) {
+	defer func() {
+		if reason := recover(); reason != nil {
+			err = apierrors.NewInternalError(errors.New("the watch has failed; the server's log says why"))
+			klog.ErrorS(nil, "A watch panicked", "reason", reason, "stack", string(debug.Stack()))
+		}
+	}()
+	return work()
+}
+
+// match passes over what cannot be read, as a list does.
+func (w *watcher) match(record *store.Record, by consent) (runtime.Object, error) {
+	object, err := w.storage.match(w.target, w.predicate, record, by)
+	if store.IsUnreadable(err) {
+		return nil, nil
+	}
+	return object, err
 }
 
 func (w *watcher) send(ctx context.Context, kind watch.EventType, object runtime.Object) error {
@@ -93,8 +121,13 @@ func (w *watcher) send(ctx context.Context, kind watch.EventType, object runtime
 }
 
 func (w *watcher) sendInitial(ctx context.Context, records []*store.Record, revision int64, markEnd bool) error {
+	granted := consentAt{storage: w.storage, target: w.target, revision: revision}
 	for _, record := range records {
-		object, err := w.storage.match(w.target, w.predicate, record, w.storage.Store.Bindings(record.Cluster))
+		by, err := granted.in(ctx, record.Cluster)
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+		object, err := w.match(record, by)
 		if err == nil && object != nil {
 			err = w.send(ctx, watch.Added, object)
 		}
@@ -160,6 +193,7 @@ func (w *watcher) follow(ctx context.Context, feed *store.Feed) error {
 				return err
 			}
 		}
+		flowcontrol.WatchInitialized(ctx) // it has caught up, which ends its turn in the fair queue
 		timer.Reset(min(recheckInterval, time.Until(bookmarkDue)))
 		select {
 		case <-feed.Ready():
@@ -210,14 +244,14 @@ func (w *watcher) deliver(ctx context.Context, change *store.Change) error {
 	if err := w.checkShift(ctx, change); err != nil || !w.watches(change) {
 		return err
 	}
-	now, err := w.storage.match(w.target, w.predicate, change.New, change.After)
+	now, err := w.match(change.New, consent{change.After})
 	if err != nil {
 		return err
 	}
-	if now != nil && change.Old != nil && w.target.View == nil && w.predicate.Empty() {
+	if now != nil && change.Old != nil && !change.Old.Unreadable() && w.target.View == nil && w.predicate.Empty() {
 		return w.send(ctx, watch.Modified, now) // nothing filters, so the old object matched too
 	}
-	before, err := w.storage.match(w.target, w.predicate, change.Old, change.Before)
+	before, err := w.match(change.Old, consent{change.Before})
 	switch {
 	case err != nil:
 		return err

@@ -1,10 +1,12 @@
 package scoped
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/utils/ptr"
@@ -22,7 +24,7 @@ func (s *Storage) Create(ctx context.Context, key string, object, out runtime.Ob
 	if version, err := versioner.ObjectResourceVersion(object); err == nil && version != 0 {
 		return storage.ErrResourceVersionSetOnCreate
 	}
-	var value []byte
+	var stored runtime.Object
 	revision, err := s.Store.Do(ctx, func(txn *store.Txn) (err error) {
 		if txn.Get(t.key) != nil {
 			return storage.NewKeyExistsError(key, 0)
@@ -31,22 +33,24 @@ func (s *Storage) Create(ctx context.Context, key string, object, out runtime.Ob
 		if s.Commit != nil {
 			attempt = object.DeepCopyObject() // a retry must not see what Commit did
 		}
-		value, err = s.put(ctx, txn, t, attempt, nil, ttl)
+		stored, err = s.put(ctx, txn, t, attempt, nil, ttl)
 		return err
 	})
 	if err != nil || out == nil {
 		return err
 	}
-	return s.decodeInto(out, t.cluster, value, revision)
+	assign(out, stored)
+	return versioner.UpdateObject(out, uint64(revision))
 }
 
-// put adds an object to the transaction and returns its stored form.
-func (s *Storage) put(ctx context.Context, txn *store.Txn, t target, object, old runtime.Object, ttl uint64) ([]byte, error) {
+// put adds an object to the transaction and returns it as it will be read.
+func (s *Storage) put(ctx context.Context, txn *store.Txn, t target, object, old runtime.Object, ttl uint64) (runtime.Object, error) {
 	if old == nil && t.GuardCreate != nil {
 		if err := t.GuardCreate(txn, store.PlaceOf(t.key)); err != nil {
 			return nil, err
 		}
 	}
+	reserve := s.reserveFor(txn.Get(t.key), object, old)
 	if s.Commit != nil {
 		if err := s.Commit(ctx, txn, object, old); err != nil {
 			return nil, err
@@ -58,26 +62,43 @@ func (s *Storage) put(ctx context.Context, txn *store.Txn, t target, object, old
 	if err := versioner.PrepareObjectForStorage(object); err != nil {
 		return nil, err
 	}
-	value, err := runtime.Encode(s.Codec, object)
+	encode := func() (value []byte, noRoom, err error) {
+		value, err = runtime.Encode(s.Codec, object)
+		return value, s.Store.GuardGrowth(t.cluster, len(t.key)+len(value)-txn.Get(t.key).Size()), err
+	}
+	value, noRoom, err := encode()
+	// Freeing space and taking back a grant always fit. But a client can fill the managedFields, so those get no reserve.
+	if err == nil && reserve == store.ForRelease && (noRoom != nil || len(value) > store.MaxValueBytes) {
+		object.(metav1.Object).SetManagedFields(old.(metav1.Object).GetManagedFields())
+		value, _, err = encode()
+	}
+	if reserve == store.NoReserve {
+		err = cmp.Or(err, noRoom)
+	}
 	if err != nil {
 		return nil, err
 	}
-	// Marking an object for deletion is how space is freed, so that always fits.
-	if growth := len(t.key) + len(value) - txn.Get(t.key).Size(); growth > 0 && t.GuardGrowth != nil && !marks(txn.Get(t.key), object) {
-		if err := t.GuardGrowth(t.cluster, growth); err != nil {
-			return nil, err
-		}
+	if err := txn.PutWith(reserve, t.key, value, time.Duration(ttl)*time.Second); err != nil {
+		return nil, err
 	}
-	return value, txn.Put(t.key, value, time.Duration(ttl)*time.Second)
+	return s.readBack(t.cluster, value, txn.Get(t.key))
 }
 
-// marks reports whether storing an object is what begins its deletion.
-func marks(stored *store.Record, object runtime.Object) bool {
-	if accessor, err := meta.Accessor(object); err != nil || stored == nil || accessor.GetDeletionTimestamp() == nil {
-		return false
+// reserveFor says what room a write may use beyond the limits.
+func (s *Storage) reserveFor(stored *store.Record, object, old runtime.Object) store.Reserve {
+	if old == nil {
+		return store.NoReserve
 	}
-	before, err := stored.Metadata()
-	return err == nil && before.DeletionTimestamp == nil
+	if object.(metav1.Object).GetDeletionTimestamp() != nil {
+		// The registry marks old itself, so only the record can tell whether this write does.
+		if before, err := stored.Metadata(); err != nil || before.DeletionTimestamp == nil || stored.Unreadable() {
+			return store.ForDeletion
+		}
+	}
+	if s.Releases != nil && s.Releases(object, old) {
+		return store.ForRelease
+	}
+	return store.NoReserve
 }
 
 // GuaranteedUpdate applies update to the current object until that succeeds.
@@ -89,11 +110,11 @@ func (s *Storage) GuaranteedUpdate(ctx context.Context, key string, out runtime.
 	if err != nil {
 		return err
 	}
-	var value []byte
+	var stored runtime.Object
 	var version int64
 	revision, err := s.Store.Do(ctx, func(txn *store.Txn) error {
 		record := txn.Get(t.key)
-		old, err := s.visible(t, record)
+		old, err := s.visible(ctx, t, record)
 		if err != nil {
 			return err
 		}
@@ -118,7 +139,7 @@ func (s *Storage) GuaranteedUpdate(ctx context.Context, key string, out runtime.
 		if err != nil {
 			return err
 		}
-		if value, err = s.put(ctx, txn, t, updated, old, ptr.Deref(ttl, 0)); err == nil && txn.Writes(t.key) {
+		if stored, err = s.put(ctx, txn, t, updated, old, ptr.Deref(ttl, 0)); err == nil && txn.Writes(t.key) {
 			version = 0
 		}
 		return err
@@ -129,8 +150,8 @@ func (s *Storage) GuaranteedUpdate(ctx context.Context, key string, out runtime.
 	if version == 0 {
 		version = revision
 	}
-	assign(out, s.New())
-	return s.decodeInto(out, t.cluster, value, version)
+	assign(out, stored)
+	return versioner.UpdateObject(out, uint64(version))
 }
 
 // Delete removes an object, or marks it if it is a container.
@@ -157,7 +178,7 @@ func (s *Storage) Delete(ctx context.Context, key string, out runtime.Object, pr
 	}
 	var object runtime.Object
 	revision, err := s.Store.Do(ctx, func(txn *store.Txn) (err error) {
-		if object, err = s.visible(t, txn.Get(t.key)); err != nil {
+		if object, err = s.visible(ctx, t, txn.Get(t.key)); err != nil {
 			return err
 		}
 		if object == nil {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"reflect"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -46,6 +47,12 @@ func (Codec) Decode(value []byte, _ *schema.GroupVersionKind, into runtime.Objec
 		return into, nil, message.Unmarshal(value)
 	}
 	return nil, nil, fmt.Errorf("a stored value is not the JSON of a %T", into)
+}
+
+func decodeAfresh(value []byte, into runtime.Object) error {
+	reflect.ValueOf(into).Elem().SetZero()
+	_, _, err := Codec{}.Decode(value, nil, into)
+	return err
 }
 
 // Identifier names the encoding.

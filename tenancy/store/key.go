@@ -88,7 +88,10 @@ func PlaceOf(key string) Place {
 		return Place{}
 	}
 	for range levels {
-		_, rest, _ = strings.Cut(rest, "/")
+		var whole bool
+		if _, rest, whole = strings.Cut(rest, "/"); !whole {
+			return Place{}
+		}
 	}
 	place := Place{Collection: Collection(key[:len(key)-len(rest)])}
 	cluster, rest, _ := strings.Cut(rest, "/")

@@ -13,8 +13,8 @@ import (
 // schema and calls no conversion webhook, so it works whatever a provider does.
 func (r *Record) Metadata() (*metav1.ObjectMeta, error) {
 	var object metav1.PartialObjectMetadata
-	if _, _, err := (Codec{}).Decode(r.Value, nil, &object); err != nil {
-		return nil, fmt.Errorf("decoding the metadata of %s: %w", r.Key, err)
+	if err := r.Read(func(value []byte) error { return decodeAfresh(value, &object) }); err != nil {
+		return nil, err
 	}
 	object.ResourceVersion = strconv.FormatInt(r.Revision, 10)
 	return &object.ObjectMeta, nil
@@ -31,7 +31,7 @@ func (t *Txn) PutMetadata(record *Record, metadata metav1.ObjectMeta) error {
 	if err != nil {
 		return fmt.Errorf("replacing the metadata of %s: %w", record.Key, err)
 	}
-	return t.Put(record.Key, value, sameExpiry)
+	return t.PutWith(reserveOf(&metadata), record.Key, value, sameExpiry)
 }
 
 func replaceJSONMetadata(value []byte, metadata *metav1.ObjectMeta) ([]byte, error) {

@@ -18,7 +18,7 @@ const (
 
 func (s *Store) newRecord(ctx context.Context, kv *mvccpb.KeyValue) (*Record, error) {
 	key := string(kv.Key)
-	record := &Record{Key: key, Value: kv.Value, Revision: kv.ModRevision, Cluster: PlaceOf(key).Cluster}
+	record := &Record{Key: key, Value: kv.Value, Revision: kv.ModRevision, Cluster: PlaceOf(key).Cluster, damaged: &s.damaged}
 	if kv.Version == 0 { // a deletion, which has no value
 		return record, nil
 	}
@@ -48,9 +48,11 @@ func (s *Store) ScanAt(ctx context.Context, keys Range, revision, limit int64) (
 		page.Revision = reply.Header.Revision
 	}
 	for _, kv := range reply.Kvs {
-		record, err := s.newRecord(ctx, kv)
-		if err != nil {
-			return Page{}, err
+		record := s.Get(string(kv.Key)) // which may have been checked already
+		if record == nil || record.Revision != kv.ModRevision {
+			if record, err = s.newRecord(ctx, kv); err != nil {
+				return Page{}, err
+			}
 		}
 		page.Records = append(page.Records, record)
 	}
@@ -92,11 +94,10 @@ func (s *Store) load(ctx context.Context) error {
 		changes = append(changes, &Change{Old: gone, Revision: page.Revision})
 	}
 
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.index(changes)
-	s.history.restart(page.Revision)
-	s.advance(page.Revision)
+	s.index(changes, func() {
+		s.history.restart(page.Revision)
+		s.advance(page.Revision)
+	})
 	return nil
 }
 
@@ -153,11 +154,13 @@ func (s *Store) apply(ctx context.Context, events []*clientv3.Event) (err error)
 		if records[i], err = s.newRecord(ctx, event.Kv); err != nil {
 			return err
 		}
+		if !s.shared { // or else a replica of an earlier release may have written it
+			records[i].flags.Store(sound)
+		}
 	}
 	revision := events[0].Kv.ModRevision
 	changes := make([]*Change, 0, len(events))
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.mu.RLock()
 	for i, event := range events {
 		record := records[i]
 		change := &Change{Revision: revision, Before: s.bindings(record.Cluster)}
@@ -167,16 +170,27 @@ func (s *Store) apply(ctx context.Context, events []*clientv3.Event) (err error)
 		}
 		changes = append(changes, change)
 	}
-	s.index(changes)
-	for _, change := range changes {
-		change.After = s.bindings(change.Record().Cluster)
-		s.history.add(change)
-	}
-	s.advance(revision)
+	s.mu.RUnlock()
+	s.index(changes, func() {
+		for _, change := range changes {
+			change.After = s.bindings(change.Record().Cluster)
+			s.history.add(change)
+		}
+		s.advance(revision)
+	})
 	return nil
 }
 
-func (s *Store) index(changes []*Change) {
+// index puts changes into the mirror and every index, and calls finish before readers can see them.
+func (s *Store) index(changes []*Change, finish func()) {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	publishers := make([]func(), len(s.indexers))
+	for i, indexer := range s.indexers {
+		publishers[i] = (*indexer)(changes)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, change := range changes {
 		if change.New != nil {
 			s.byKey.ReplaceOrInsert(change.New)
@@ -190,9 +204,10 @@ func (s *Store) index(changes []*Change) {
 			delete(s.bytes, cluster)
 		}
 	}
-	for _, observer := range s.observers {
-		(*observer)(changes)
+	for _, publish := range publishers {
+		publish()
 	}
+	finish()
 }
 
 func (s *Store) advance(revision int64) {

@@ -2,17 +2,15 @@ package store
 
 import (
 	"bytes"
-	"encoding/json"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
 
-// PossibleOwners returns the owner references of a stored object of any kind,
-// without decoding the rest, so an [Observer] can afford it. For a custom
-// object it also returns those of any object nested in it; [Record.Metadata]
-// tells them apart.
-func (r *Record) PossibleOwners() []metav1.OwnerReference {
+// Owners returns the owner references of a stored object of any kind. It is
+// quick for the many that have none, and finds none in a value that is damaged.
+func (r *Record) Owners() []metav1.OwnerReference {
 	if isJSON(r.Value) {
 		return ownersInJSON(r.Value)
 	}
@@ -29,24 +27,16 @@ func (r *Record) PossibleOwners() []metav1.OwnerReference {
 	return owners
 }
 
-// ownersInJSON relies on stored JSON having no white space.
 func ownersInJSON(value []byte) []metav1.OwnerReference {
-	var owners []metav1.OwnerReference
-	for {
-		var found bool
-		if _, value, found = bytes.Cut(value, []byte(`"ownerReferences":`)); !found {
-			return owners
-		}
-		if !bytes.HasPrefix(value, []byte("[")) {
-			continue
-		}
-		var listed []metav1.OwnerReference
-		decoder := json.NewDecoder(bytes.NewReader(value))
-		if decoder.Decode(&listed) == nil {
-			owners = append(owners, listed...)
-		}
-		value = value[decoder.InputOffset():]
+	var object struct {
+		Metadata struct {
+			Owners []metav1.OwnerReference `json:"ownerReferences"`
+		} `json:"metadata"`
 	}
+	if !bytes.Contains(value, []byte(`"ownerReferences"`)) || utiljson.Unmarshal(value, &object) != nil {
+		return nil
+	}
+	return object.Metadata.Owners
 }
 
 // eachMessage visits every value of one field of a protobuf message.

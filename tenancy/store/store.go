@@ -1,7 +1,7 @@
 // Package store keeps every workspace's data in etcd and reads it from memory.
 //
 // One etcd watch feeds one mirror of the encoded values. Each revision is
-// applied whole, to the mirror, to every index ([Store.Observe]) and to the
+// applied whole, to the mirror, to every index ([Store.Index]) and to the
 // history that watches read ([Store.Subscribe]), and a write returns only after
 // its own revision has been. So whatever a write made is usable when it
 // returns, and no index can trail the data that it describes.
@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/google/btree"
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -25,7 +26,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 )
 
-// Record is one stored value. It never changes, so readers share it.
+// Record is one stored value. That never changes, so readers share it.
 type Record struct {
 	Key      string
 	Value    []byte
@@ -34,6 +35,9 @@ type Record struct {
 	Cluster logicalcluster.Name
 	// stale is set if the value is not encrypted as a write would now encrypt it.
 	stale bool
+	// flags is what reading the value has shown, and damaged the store's count of the bad ones.
+	flags   atomic.Uint32
+	damaged *atomic.Int64
 }
 
 // Change is one key's step from Old to New. Old is nil for a creation and New for a deletion.
@@ -53,7 +57,11 @@ func (c *Change) Record() *Record { return cmp.Or(c.New, c.Old) }
 // locked meanwhile, so it must be quick and must not call the store.
 type Observer func(changes []*Change)
 
-// BindingIndex knows each workspace's bindings. It must be kept by an [Observer].
+// An Indexer is an [Observer] that has to decode. It does so before the store is
+// locked, and returns what is left to do under the lock. Calls never overlap.
+type Indexer func(changes []*Change) (publish func())
+
+// BindingIndex knows each workspace's bindings. It must be kept by an [Indexer].
 type BindingIndex func(logicalcluster.Name) []*tenancy.Binding
 
 // Store is the mirror and the way to write through it.
@@ -65,7 +73,13 @@ type Store struct {
 	stop   context.CancelFunc
 	done   chan struct{}
 
-	transformers value.ResourceTransformers
+	transformers      value.ResourceTransformers
+	maxWorkspaceBytes int64
+	damaged           atomic.Int64
+
+	// applying is held from when a revision is decoded until it is published. It guards indexers.
+	applying sync.Mutex
+	indexers []*Indexer
 
 	mu        sync.RWMutex
 	revision  int64
@@ -73,7 +87,6 @@ type Store struct {
 	byKey     *btree.BTreeG[*Record]
 	byCluster *btree.BTreeG[*Record]
 	bytes     map[logicalcluster.Name]int64
-	observers []*Observer
 	bindings  BindingIndex
 	history   history
 }
@@ -124,19 +137,24 @@ func (s *Store) Close() {
 // Observe tells observer of what is stored below a prefix, as creations, and
 // then of every change to any key until stop is called.
 func (s *Store) Observe(prefix string, observer Observer) (stop func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	records := s.scan(Range{Prefix: prefix})
+	return s.Index(prefix, func(changes []*Change) func() { return func() { observer(changes) } })
+}
+
+// Index is [Store.Observe] for an [Indexer].
+func (s *Store) Index(prefix string, indexer Indexer) (stop func()) {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	records, _ := s.Scan(Range{Prefix: prefix})
 	all, changes := make([]Change, len(records)), make([]*Change, len(records))
 	for i, record := range records {
 		all[i], changes[i] = Change{New: record, Revision: record.Revision}, &all[i]
 	}
-	observer(changes)
-	s.observers = append(s.observers, &observer)
+	indexer(changes)() // nothing else is applied meanwhile, so readers need not wait
+	s.indexers = append(s.indexers, &indexer)
 	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.observers = slices.DeleteFunc(s.observers, func(other *Observer) bool { return other == &observer })
+		s.applying.Lock()
+		defer s.applying.Unlock()
+		s.indexers = slices.DeleteFunc(s.indexers, func(other *Indexer) bool { return other == &indexer })
 	}
 }
 
@@ -233,6 +251,13 @@ func (s *Store) InCluster(cluster logicalcluster.Name) []*Record {
 		return true
 	})
 	return records
+}
+
+// Len counts the records.
+func (s *Store) Len() int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.byKey.Len()
 }
 
 // BytesIn returns the size of everything that one workspace holds.

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"fmt"
 	"reflect"
 	"strconv"
 
@@ -44,14 +43,15 @@ func TableOf[T Object](group, resource string) Table[T] {
 }
 
 // Decode returns a new copy of a record's object, or nil for a nil record.
+// Its only error is an [UnreadableError].
 func (Table[T]) Decode(record *Record) (T, error) {
 	var none T
 	if record == nil {
 		return none, nil
 	}
 	object := New[T]()
-	if _, _, err := (Codec{}).Decode(record.Value, nil, object); err != nil {
-		return none, fmt.Errorf("decoding %s: %w", record.Key, err)
+	if err := record.Read(func(value []byte) error { return decodeAfresh(value, object) }); err != nil {
+		return none, err
 	}
 	object.SetResourceVersion(strconv.FormatInt(record.Revision, 10))
 	return object, nil
@@ -87,7 +87,7 @@ func (t Table[T]) Put(txn *Txn, cluster logicalcluster.Name, object T) error {
 	if err != nil {
 		return err
 	}
-	return txn.Put(t.Key(cluster, object.GetNamespace(), object.GetName()), value, 0)
+	return txn.PutWith(reserveOf(object), t.Key(cluster, object.GetNamespace(), object.GetName()), value, 0)
 }
 
 // Add creates an object unless there is one of that name.
@@ -99,7 +99,7 @@ func (t Table[T]) Add(txn *Txn, cluster logicalcluster.Name, object T) error {
 }
 
 // Update lets edit change the object at a key, if there is one, and add to the
-// transaction. Nothing is written if nothing changes.
+// transaction. Nothing is written if nothing changes. The object grows only while its workspace has room.
 func (t Table[T]) Update(ctx context.Context, s *Store, key string, edit func(*Txn, T) error) error {
 	_, err := s.Do(ctx, func(txn *Txn) error {
 		record := txn.Get(key)
@@ -113,7 +113,11 @@ func (t Table[T]) Update(ctx context.Context, s *Store, key string, edit func(*T
 		if err := edit(txn, object); err != nil || txn.Writes(key) {
 			return err
 		}
-		return t.Put(txn, record.Cluster, object)
+		if err := t.Put(txn, record.Cluster, object); err != nil || !txn.Writes(key) || object.GetDeletionTimestamp() != nil {
+			return err
+		}
+		written := txn.writes[len(txn.writes)-1]
+		return s.guardGrowth(record.Cluster, len(written.value)-len(record.Value), controllerSlack)
 	})
 	return err
 }

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -19,9 +18,6 @@ import (
 
 	"github.com/warren-gateway/warren/tenancy/status"
 )
-
-// MaxValueBytes is the size of the largest stored object, as in Kubernetes.
-const MaxValueBytes = 1536 << 10
 
 var errClosed = apierrors.NewServiceUnavailable("the server is shutting down")
 
@@ -112,17 +108,6 @@ func (t *Txn) Unchanged(prefix string) {
 		t.unchanged = append(t.unchanged, prefix)
 		t.guards = append(t.guards, clientv3.Compare(clientv3.ModRevision(prefix), "<", t.began+1).WithPrefix())
 	}
-}
-
-// Put stores a value, unless it is there already. With a ttl it expires.
-func (t *Txn) Put(key string, value []byte, ttl time.Duration) error {
-	if len(value) > MaxValueBytes {
-		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the object takes %d bytes to store, and the limit is %d", len(value), MaxValueBytes))
-	}
-	if old := t.Get(key); old == nil || old.stale || !bytes.Equal(old.Value, value) {
-		t.writes = append(t.writes, write{key: key, value: value, ttl: ttl})
-	}
-	return nil
 }
 
 // Delete removes a key, if it is there.
