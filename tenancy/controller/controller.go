@@ -1,6 +1,6 @@
 // Package controller runs the loops that repair and follow up. Each is one
-// work queue of storage keys for all workspaces. It acts on current state and
-// sees every key again at start, so a repeat or a crash is harmless.
+// work queue of storage keys, in which all workspaces take turns. It acts on current
+// state and sees every key again at start, so a repeat or a crash is harmless.
 //
 // It is not for use outside warren.
 package controller
@@ -8,6 +8,8 @@ package controller
 import (
 	"context"
 	"errors"
+	"fmt"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -44,7 +46,7 @@ type Controller struct {
 	Prefix string
 	// Wants, if set, narrows those changes. It runs while the store is locked.
 	Wants func(*store.Change) bool
-	// Workers is one unless set.
+	// Workers is one unless set. A workspace gets half of them, or one.
 	Workers   int
 	Reconcile func(ctx context.Context, key string, await Await) error
 }
@@ -53,12 +55,7 @@ type Controller struct {
 func Run(ctx context.Context, data *store.Store, controllers ...Controller) {
 	var workers sync.WaitGroup
 	for _, c := range controllers {
-		l := &loop{
-			Controller: c,
-			queue:      workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[string]()),
-			waiting:    map[string]sets.Set[string]{},
-			causes:     map[string][]string{},
-		}
+		l := newLoop(c)
 		defer data.Observe(c.Prefix, l.observe)()
 		context.AfterFunc(ctx, l.queue.ShutDown)
 		for range max(c.Workers, 1) {
@@ -75,6 +72,18 @@ type loop struct {
 	mu      sync.Mutex
 	waiting map[string]sets.Set[string] // the keys that await each cause
 	causes  map[string][]string         // the reverse
+}
+
+func newLoop(c Controller) *loop {
+	delayed := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[string]{Queue: newTurns(c.Workers)})
+	// Each key backs off by itself. The default also has one rate for all, which a tenant's failures would use up.
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](5*time.Millisecond, 15*time.Minute)
+	return &loop{
+		Controller: c,
+		queue:      workqueue.NewTypedRateLimitingQueueWithConfig(backoff, workqueue.TypedRateLimitingQueueConfig[string]{DelayingQueue: delayed}),
+		waiting:    map[string]sets.Set[string]{},
+		causes:     map[string][]string{},
+	}
 }
 
 func (l *loop) observe(changes []*store.Change) {
@@ -132,7 +141,7 @@ func (l *loop) work(ctx context.Context) {
 			return
 		}
 		l.forgetCauses(key)
-		if err := l.Reconcile(ctx, key, func(cause string) { l.await(key, cause) }); err == nil {
+		if err := l.reconcile(ctx, key); err == nil {
 			l.queue.Forget(key)
 		} else if again, ok := errors.AsType[Again](err); ok {
 			l.queue.Forget(key)
@@ -143,6 +152,16 @@ func (l *loop) work(ctx context.Context) {
 		}
 		l.queue.Done(key)
 	}
+}
+
+// reconcile turns a panic into an error. The object that caused it is stored, and would stop every start.
+func (l *loop) reconcile(ctx context.Context, key string) (err error) {
+	defer func() {
+		if reason := recover(); reason != nil {
+			err = fmt.Errorf("panic: %v\n%s", reason, debug.Stack())
+		}
+	}()
+	return l.Reconcile(context.WithValue(ctx, turnKey{}, &turn{began: time.Now()}), key, func(cause string) { l.await(key, cause) })
 }
 
 // Settle brings an object's server-owned parts up to date, and may add to the
@@ -157,9 +176,16 @@ func Settling[T store.Object](data *store.Store, table store.Table[T], settle Se
 		Prefix:  string(table.Collection),
 		Workers: 2,
 		Reconcile: func(ctx context.Context, key string, await Await) error {
-			return table.Update(ctx, data, key, func(txn *store.Txn, object T) error {
+			err := table.Update(ctx, data, key, func(txn *store.Txn, object T) error {
 				return settle(txn, store.PlaceOf(key).Cluster, object, await)
 			})
+			if damage, ok := errors.AsType[*store.UnreadableError](err); ok {
+				await(damage.Key) // trying again is no use before that has changed
+				if record := data.Get(damage.Key); record != nil && record.Unreadable() {
+					return nil
+				}
+			}
+			return err
 		},
 	}
 }
