@@ -19,6 +19,12 @@ type Limits struct {
 	MaxProxiedConnectionsPerWorkspace int64
 	MaxCRDsPerWorkspace               int64
 	MaxStoredBytesPerWorkspace        int64
+	MaxSelectorTerms                  int64
+
+	// These are for all workspaces together. One may take at most what is still free.
+	MaxRequestsInflight            int64
+	MaxLongRunningRequestsInflight int64
+	MaxBodyBytesInflight           int64
 }
 
 type limit struct {
@@ -34,6 +40,10 @@ func (l *Limits) each() []limit {
 		{&l.MaxProxiedConnectionsPerWorkspace, "max-proxied-connections-per-workspace", "requests that one workspace may have open to services and mounts", 1000},
 		{&l.MaxCRDsPerWorkspace, "max-crds-per-workspace", "CustomResourceDefinitions that one workspace may hold", 10_000},
 		{&l.MaxStoredBytesPerWorkspace, "max-stored-bytes-per-workspace", "bytes that one workspace's objects may take to store", 1 << 30},
+		{&l.MaxSelectorTerms, "max-selector-terms", "terms that one request's label and field selectors may have", 256},
+		{&l.MaxRequestsInflight, "max-requests-inflight", "requests that all workspaces together may have queued or running", 10_000},
+		{&l.MaxLongRunningRequestsInflight, "max-long-running-requests-inflight", "watches and proxied connections that all workspaces together may have open", 200_000},
+		{&l.MaxBodyBytesInflight, "max-body-bytes-inflight", "bytes that the bodies of all running API requests may take together", 512 << 20},
 	}
 }
 

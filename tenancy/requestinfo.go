@@ -23,6 +23,14 @@ type Resolver struct {
 
 var _ request.RequestInfoResolver = Resolver{}
 
+var namespaceSubresources = []string{"status", "finalize", "scale"}
+
+// HasTwoReadings reports whether a path that was read as if no tenant's resource
+// had one of those names would mean something else if one did.
+func HasTwoReadings(info *request.RequestInfo) bool {
+	return info.APIGroup != "" && (strings.Contains(info.Path, "/watch/") || slices.Contains(namespaceSubresources, info.Resource))
+}
+
 // NewRequestInfo never fails: a path that names nothing is refused later, with a reason.
 func (rs Resolver) NewRequestInfo(r *http.Request) (*request.RequestInfo, error) {
 	parts := strings.Split(strings.Trim(AddressFrom(r.Context()).Rest, "/"), "/")
@@ -56,7 +64,7 @@ func (rs Resolver) NewRequestInfo(r *http.Request) (*request.RequestInfo, error)
 	}
 	if parts[0] == "namespaces" && len(parts) > 1 {
 		ofNamespaceItself := len(parts) == 2 ||
-			len(parts) == 3 && slices.Contains([]string{"status", "finalize", "scale"}, parts[2]) && servesClusterWide("namespaces")
+			len(parts) == 3 && slices.Contains(namespaceSubresources, parts[2]) && servesClusterWide("namespaces")
 		// As in Kubernetes, a Namespace counts as being inside itself.
 		if !ofNamespaceItself || info.APIGroup == "" {
 			info.Namespace = parts[1]

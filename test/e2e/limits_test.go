@@ -25,16 +25,34 @@ func wantOverflow(t *testing.T, answer *testserver.Response, flag string) {
 // holdRequest starts a create whose body does not arrive until the returned function is called.
 func holdRequest(t *testing.T, in *testserver.Workspace) (finish func()) {
 	t.Helper()
+	_, finish = startHeldRequest(t, in)
+	return finish
+}
+
+// holdRunningRequest is holdRequest, and returns once the handler has read a
+// good part of the body: it sends more than HTTP/2 lets go unread.
+func holdRunningRequest(t *testing.T, in *testserver.Workspace) (finish func()) {
+	t.Helper()
+	body, finish := startHeldRequest(t, in)
+	if _, err := io.WriteString(body, strings.Repeat(" ", 3_000_000)); err != nil {
+		t.Fatal(err)
+	}
+	return finish
+}
+
+func startHeldRequest(t *testing.T, in *testserver.Workspace) (_ io.Writer, finish func()) {
+	t.Helper()
 	body, writer := io.Pipe()
 	request := in.Typed(t).CoreV1().RESTClient().Post().AbsPath(testserver.ConfigMapsPath).SetHeader("Content-Type", "application/json").Body(body)
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
+		defer body.Close()
 		request.Do(t.Context())
 	}()
 	finish = func() { _ = writer.Close(); <-ended }
 	t.Cleanup(finish)
-	return finish
+	return writer, finish
 }
 
 func TestEachLimitBindsOneWorkspaceAndNamesItsFlag(t *testing.T) {
@@ -53,16 +71,8 @@ func TestEachLimitBindsOneWorkspaceAndNamesItsFlag(t *testing.T) {
 			holdRequest(t, &testserver.Workspace{Client: full.WithToken("")})
 		}
 		full.Get(t, testserver.ConfigMapsPath).Expect(t, http.StatusOK)
-		var finish func()
-		var answer *testserver.Response
-		testserver.Eventually(t, "a held request fills the share", func() error {
-			finish = holdRequest(t, full) // refused itself, if it meets the request below
-			if answer = full.Get(t, testserver.ConfigMapsPath); answer.Code == http.StatusOK {
-				return fmt.Errorf("%v", answer)
-			}
-			return nil
-		})
-		wantOverflow(t, answer, "--max-requests-per-workspace")
+		finish := holdRunningRequest(t, full)
+		wantOverflow(t, full.Get(t, testserver.ConfigMapsPath), "--max-requests-per-workspace")
 		other.Get(t, testserver.ConfigMapsPath).Expect(t, http.StatusOK)
 		finish()
 	})
@@ -116,6 +126,53 @@ endpoints: [{addresses: [127.0.0.1]}]`))
 		full.Do(t, http.MethodDelete, testserver.ConfigMapsPath+"/first", nil).Expect(t, http.StatusOK)
 		full.Do(t, http.MethodPatch, small, "{"+data).Expect(t, http.StatusOK)
 	})
+}
+
+func TestTheServersTotalsLeaveRoomForAModestTenant(t *testing.T) {
+	t.Parallel()
+	start := func(t *testing.T, limit func(*server.Options)) (greedy, modest *testserver.Workspace) {
+		t.Parallel()
+		limited := testserver.Start(t, testserver.WithOptions(limit))
+		return limited.NewTenant(t), limited.NewTenant(t)
+	}
+	t.Run("requests", func(t *testing.T) {
+		greedy, modest := start(t, func(o *server.Options) { o.MaxRequestsInflight = 4 })
+		holdRunningRequest(t, greedy)
+		holdRunningRequest(t, greedy)
+		wantOverflow(t, greedy.Get(t, testserver.ConfigMapsPath), "--max-requests-inflight")
+		modest.Get(t, testserver.ConfigMapsPath).Expect(t, http.StatusOK)
+	})
+	t.Run("watches", func(t *testing.T) {
+		greedy, modest := start(t, func(o *server.Options) { o.MaxLongRunningRequestsInflight = 4 })
+		const path = testserver.ConfigMapsPath + "?watch=true"
+		greedy.Watch(t, path)
+		greedy.Watch(t, path)
+		wantOverflow(t, greedy.Get(t, path), "--max-long-running-requests-inflight")
+		modest.Watch(t, path)
+	})
+	t.Run("bodies", func(t *testing.T) {
+		greedy, modest := start(t, func(o *server.Options) { o.MaxBodyBytesInflight = 6_200_000 })
+		padded := func(name string, spaces int) string {
+			return `{"metadata": {"name": "` + name + `"}}` + strings.Repeat(" ", spaces)
+		}
+		finish := holdRunningRequest(t, greedy)
+		wantOverflow(t, greedy.Do(t, http.MethodPost, testserver.ConfigMapsPath, padded("large", 2_500_000)), "--max-body-bytes-inflight")
+		modest.Create(t, testserver.ConfigMapsPath, padded("small", 1_000_000))
+		finish()
+		greedy.Create(t, testserver.ConfigMapsPath, padded("large", 2_500_000))
+	})
+}
+
+func TestSelectorsHaveFewTermsUnlessTheOperatorAllowsMore(t *testing.T) {
+	t.Parallel()
+	home, lenient := shared.Server(t).NewTenant(t), testserver.Start(t, testserver.WithOptions(func(o *server.Options) { o.MaxSelectorTerms = 1000 }))
+	byLabel, byField := "?labelSelector="+strings.Repeat("!a,", 300)+"!a", "?fieldSelector="+strings.Repeat("metadata.name!%3Da,", 300)
+	for _, path := range []string{accessMaps + byLabel, accessMaps + byField, accessMaps + byLabel + "&watch=true", "/api/v1/watch/configmaps" + byLabel} {
+		apiRefused(t, home.Get(t, path), http.StatusBadRequest, "--max-selector-terms")
+		apiEqual(t, "the lenient server's answer", lenient.Root().Open(t, http.MethodGet, path, nil).StatusCode, http.StatusOK)
+	}
+	apiRefused(t, home.Do(t, http.MethodDelete, accessMaps+byLabel, nil), http.StatusBadRequest, "--max-selector-terms")
+	home.Get(t, accessMaps+"?labelSelector=a+in+("+strings.Repeat("b,", 1000)+"b)").Expect(t, http.StatusOK)
 }
 
 func TestSlowRequestsDoNotKeepTheirSeats(t *testing.T) {

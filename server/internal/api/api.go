@@ -92,7 +92,8 @@ type API struct {
 
 // New loads the stored data and returns once the API is ready. ctx bounds only that.
 func New(ctx context.Context, c Config) (*API, error) {
-	data, err := store.Open(ctx, c.Etcd, store.Encrypting(c.Encryption.Transformers()), store.Shared(c.Replica))
+	data, err := store.Open(ctx, c.Etcd, store.Encrypting(c.Encryption.Transformers()), store.Shared(c.Replica),
+		store.LimitingWorkspaces(c.Limits.MaxStoredBytesPerWorkspace))
 	if err != nil {
 		return nil, err
 	}

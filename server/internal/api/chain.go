@@ -16,6 +16,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/site"
 	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/store"
 )
 
 const requestTimeout = time.Minute
@@ -23,7 +24,7 @@ const requestTimeout = time.Minute
 // router leaves paths as they were sent: kubectl writes * as %2A, and cleaning
 // a path would redirect out of a workspace.
 func (a *API) router(gate *gate) *mux.Router {
-	metrics := newMetrics(a.directory, &a.leading, map[string]cache{
+	metrics := newMetrics(a.store, a.directory, &a.leading, map[string]cache{
 		"schemas": gate.custom, "documents": gate.documents, "policies": a.rbac, "encodings": a.encodings,
 	})
 	tenants := a.chain(gate, gate, metrics)
@@ -42,9 +43,10 @@ func (a *API) router(gate *gate) *mux.Router {
 
 // chain lists the filters from the innermost out, so a request meets them from the bottom up.
 func (a *API) chain(handler http.Handler, gate *gate, metrics *metrics) http.Handler {
-	resolver := tenancy.Resolver{Serves: servedAtSite}
+	resolver := tenancy.Resolver{Serves: servedAnywhere}
 	handler = a.rights.WithImpersonation(handler)
 	handler = a.config.Audit.Record(handler, a.directory, isLongRunning)
+	handler = withSiteReading(handler)
 	handler = a.config.Users.Require(handler, a.config.Audit.RecordFailures(filters.Unauthorized(scheme.Codecs), a.directory), a.accounts)
 	// Warnings are recorded inside the timeout, whose writer makes that safe.
 	handler = filters.WithWarningRecorder(handler)
@@ -80,9 +82,26 @@ func (a *API) withSite(next http.Handler, find site.Finder) http.Handler {
 	})
 }
 
+// servedAnywhere reads a path that has two readings in the same way whatever it
+// leads to. Otherwise a stranger could tell what exists by how ?timeout= is answered.
+func servedAnywhere(_ *http.Request, name schema.GroupVersionResource) (served, namespaced bool) {
+	return name.GroupResource() == store.Namespaces.Resource(), false
+}
+
+// withSiteReading reads such a path again, by what its site serves, for a caller who may know that.
+func withSiteReading(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if info, _ := request.RequestInfoFrom(r.Context()); tenancy.HasTwoReadings(info) {
+			info, _ = tenancy.Resolver{Serves: servedAtSite}.NewRequestInfo(r) // it never fails
+			r = r.WithContext(request.WithRequestInfo(r.Context(), info))
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
 func servedAtSite(r *http.Request, name schema.GroupVersionResource) (served, namespaced bool) {
-	if found := site.From(r.Context()); found != nil {
-		if resource := found.APIs().Find(name); resource != nil {
+	if at := site.From(r.Context()); enter(r.Context(), at) == nil {
+		if resource := at.APIs().Find(name); resource != nil {
 			return true, resource.Namespaced
 		}
 	}

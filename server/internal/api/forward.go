@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/util/flowcontrol"
 
 	"github.com/warren-gateway/warren/server/internal/mount"
 	"github.com/warren-gateway/warren/server/internal/serviceaccount"
@@ -34,6 +35,7 @@ func isStream(r *http.Request, info *request.RequestInfo) bool {
 
 // forward hands a request to the service proxy or a mount, and ends it once it would no longer be let in.
 func (g *gate) forward(w http.ResponseWriter, r *http.Request, serve func(w http.ResponseWriter, r *http.Request, prefix string) error) error {
+	flowcontrol.WatchInitialized(r.Context()) // the rest is another server's work
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
 	go func() {

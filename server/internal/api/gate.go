@@ -69,7 +69,7 @@ func (g *gate) serve(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	info, _ := request.RequestInfoFrom(ctx)
-	return g.limits.admit(r, info, func() error { return g.dispatch(w, r, at, info) })
+	return g.limits.admit(r, info, func(r *http.Request) error { return g.dispatch(w, r, at, info) })
 }
 
 // dispatch hands the request of an admitted caller to what serves it, if that is allowed.
@@ -89,13 +89,16 @@ func (g *gate) dispatch(w http.ResponseWriter, r *http.Request, at site.Site, in
 	if tenancy.IsProxy(info) {
 		return g.forward(w, r, g.services.Serve)
 	}
+	if err := g.limits.checkSelectors(r); err != nil {
+		return err
+	}
 	handler := g.builtin[registry.Route{GroupVersionResource: resource.GroupVersionResource, Subresource: info.Subresource}]
 	if resource.Definition != nil {
 		if handler, err = g.custom.For(resource.Definition); err != nil {
 			return err
 		}
 	}
-	scope.GuardCreate, scope.GuardGrowth = g.guardCreate, g.limits.guardGrowth
+	scope.GuardCreate, scope.StandIn = g.guardCreate, g.directory.StandIn
 	if info.Subresource != "" { // such as a token, which uses up no quota
 		scope.GuardCreate = g.directory.GuardCreate
 	}
@@ -109,7 +112,11 @@ func (g *gate) dispatch(w http.ResponseWriter, r *http.Request, at site.Site, in
 		plain.Resource = resource.Resource
 		ctx = request.WithRequestInfo(ctx, &plain)
 	}
-	handler.ServeHTTP(w, r.WithContext(ctx))
+	r = r.WithContext(ctx)
+	var release func()
+	r.Body, release = g.limits.countingBody(r)
+	defer release()
+	handler.ServeHTTP(w, r)
 	return nil
 }
 

@@ -2,25 +2,27 @@ package api
 
 import (
 	"fmt"
+	"io"
+	"math"
 	"net/http"
-	"time"
+	"strings"
+	"sync"
 
-	"github.com/felixge/httpsnoop"
-	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/util/flowcontrol"
 
 	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server/internal/fairness"
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/authz"
 	"github.com/warren-gateway/warren/tenancy/directory"
-	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
-// stallTimeout is how long a watch's client may take to accept one write.
-const stallTimeout = 30 * time.Second
+// maxSelectorBytes bounds what a list costs, as every term is tried on every object.
+const maxSelectorBytes = 64 << 10
 
 // limits applies [config.Limits].
 type limits struct {
@@ -30,6 +32,9 @@ type limits struct {
 
 	queue                      *fairness.Queue // nil if fairness is off
 	requests, watches, proxied *fairness.Cap
+	// starting counts the watches and proxied requests that have yet to end their turn in the queue.
+	starting                            *fairness.Cap
+	allRequests, allLongRunning, bodies *fairness.Cap
 }
 
 func newLimits(options config.Limits, data *store.Store, index *directory.Directory) (l *limits, err error) {
@@ -38,9 +43,14 @@ func newLimits(options config.Limits, data *store.Store, index *directory.Direct
 		requests: fairness.NewCap("requests queued or running", "--max-requests-per-workspace", options.MaxRequestsPerWorkspace),
 		watches:  fairness.NewCap("open watches", "--max-watches-per-workspace", options.MaxWatchesPerWorkspace),
 		proxied:  fairness.NewCap("proxied connections", "--max-proxied-connections-per-workspace", options.MaxProxiedConnectionsPerWorkspace),
+		starting: fairness.NewCap("", "", math.MaxInt64),
+
+		allRequests:    fairness.NewTotal("requests", "--max-requests-inflight", options.MaxRequestsInflight),
+		allLongRunning: fairness.NewTotal("watches and proxied connections", "--max-long-running-requests-inflight", options.MaxLongRunningRequestsInflight),
+		bodies:         fairness.NewTotal("bytes of request bodies", "--max-body-bytes-inflight", options.MaxBodyBytesInflight),
 	}
 	if !options.DisableFairness {
-		l.queue, err = fairness.NewQueue(int(options.MaxRequestsPerWorkspace))
+		l.queue, err = fairness.NewQueue(math.MaxInt32) // the caps bound it
 	}
 	return l, err
 }
@@ -67,23 +77,94 @@ func (l *limits) tenantOf(r *http.Request) string {
 
 // admit serves a request in its turn, or refuses it. It comes after the caller
 // has been let into the site, so that outsiders use up nobody's share.
-func (l *limits) admit(r *http.Request, info *request.RequestInfo, serve func() error) error {
-	tenant, counted := l.tenantOf(r), l.requests
+func (l *limits) admit(r *http.Request, info *request.RequestInfo, serve func(*http.Request) error) error {
+	tenant, own, all := l.tenantOf(r), l.requests, l.allRequests
 	switch {
 	case isStream(r, info):
-		counted = l.proxied
+		own, all = l.proxied, l.allLongRunning
 	case isLongRunning(r, info):
-		counted = l.watches
+		own, all = l.watches, l.allLongRunning
 	}
-	open, release, err := counted.Take(tenant)
+	open, err := own.Take(tenant, 1)
 	if err != nil {
 		return err
 	}
-	defer release()
-	if counted != l.requests || l.queue == nil {
-		return serve()
+	defer own.Release(tenant, 1)
+	if _, err := all.Take(tenant, 1); err != nil {
+		return err
 	}
-	return l.queue.Run(r.Context(), fairness.Request{Tenant: tenant, Open: open, Reads: r.Method == http.MethodGet}, serve)
+	defer all.Release(tenant, 1)
+	switch {
+	case l.queue == nil:
+		return serve(r)
+	case own == l.requests:
+		return l.queue.Run(r.Context(), fairness.Request{Tenant: tenant, Open: open, Reads: r.Method == http.MethodGet}, func() error { return serve(r) })
+	}
+	open, _ = l.starting.Take(tenant, 1) // it only counts
+	endTurn, err := l.queue.Start(r.Context(), fairness.Request{Tenant: tenant, Open: open, Reads: true})
+	started := sync.OnceFunc(func() {
+		endTurn()
+		l.starting.Release(tenant, 1)
+	})
+	defer started()
+	if err != nil {
+		return err
+	}
+	return serve(r.WithContext(flowcontrol.WithInitializationSignal(r.Context(), onStart{started: started})))
+}
+
+// onStart is told when a watch has sent what it begins with, or a request is forwarded.
+type onStart struct {
+	flowcontrol.InitializationSignal
+	started func()
+}
+
+func (o onStart) Signal() { o.started() }
+
+// countingBody counts what is read of a request's body, until release is called.
+// A length that is only announced costs nothing, and so keeps nobody out.
+func (l *limits) countingBody(r *http.Request) (body io.ReadCloser, release func()) {
+	if r.ContentLength == 0 {
+		return r.Body, func() {}
+	}
+	counted := &countedBody{ReadCloser: r.Body, cap: l.bodies, tenant: l.tenantOf(r)}
+	return counted, func() { l.bodies.Release(counted.tenant, counted.taken) }
+}
+
+type countedBody struct {
+	io.ReadCloser
+	cap    *fairness.Cap
+	tenant string
+	taken  int64
+}
+
+func (c *countedBody) Read(into []byte) (int, error) {
+	n, err := c.ReadCloser.Read(into)
+	if n > 0 {
+		if _, refusal := c.cap.Take(c.tenant, int64(n)); refusal != nil {
+			return 0, refusal
+		}
+		c.taken += int64(n)
+	}
+	return n, err
+}
+
+// checkSelectors refuses selectors that would make each object of a list or watch slow to judge.
+func (l *limits) checkSelectors(r *http.Request) error {
+	if int64(len(r.URL.RawQuery)) <= min(l.MaxSelectorTerms, maxSelectorBytes) {
+		return nil
+	}
+	query := r.URL.Query()
+	byLabel, byField := query.Get("labelSelector"), query.Get("fieldSelector")
+	if len(byLabel)+len(byField) > maxSelectorBytes {
+		return apierrors.NewBadRequest(fmt.Sprintf("the selectors are longer than the limit of %d bytes", maxSelectorBytes))
+	}
+	labelTerms, _ := labels.ParseToRequirements(byLabel) // the handler describes a malformed one
+	terms := len(labelTerms) + len(strings.FieldsFunc(byField, func(c rune) bool { return c == ',' }))
+	if int64(terms) > l.MaxSelectorTerms {
+		return apierrors.NewBadRequest(fmt.Sprintf("the selectors have %d terms, and the server's --max-selector-terms allows %d", terms, l.MaxSelectorTerms))
+	}
+	return nil
 }
 
 func (l *limits) guardCreate(place store.Place) error {
@@ -95,37 +176,4 @@ func (l *limits) guardCreate(place store.Place) error {
 			fmt.Errorf("this workspace has %d, which is all that the server's --max-crds-per-workspace allows", len(held)))
 	}
 	return nil
-}
-
-func (l *limits) guardGrowth(cluster logicalcluster.Name, bytes int) error {
-	if used := l.store.BytesIn(cluster); used+int64(bytes) > l.MaxStoredBytesPerWorkspace {
-		return status.Forbidden("this workspace stores %d bytes, and %d more would pass the server's --max-stored-bytes-per-workspace of %d; delete something first",
-			used, bytes, l.MaxStoredBytesPerWorkspace)
-	}
-	return nil
-}
-
-// droppingStalls ends a response whose client has stopped reading.
-func droppingStalls(w http.ResponseWriter) http.ResponseWriter {
-	// A timer is cheaper than a deadline for each write, which HTTP/2 passes to another goroutine.
-	stalled := time.AfterFunc(stallTimeout, func() {
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now()) // fails only if the response is over
-	})
-	stalled.Stop()
-	return httpsnoop.Wrap(w, httpsnoop.Hooks{
-		Write: func(write httpsnoop.WriteFunc) httpsnoop.WriteFunc {
-			return func(data []byte) (int, error) {
-				stalled.Reset(stallTimeout)
-				defer stalled.Stop()
-				return write(data)
-			}
-		},
-		Flush: func(flush httpsnoop.FlushFunc) httpsnoop.FlushFunc {
-			return func() {
-				stalled.Reset(stallTimeout)
-				defer stalled.Stop()
-				flush()
-			}
-		},
-	})
 }

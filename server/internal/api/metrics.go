@@ -16,6 +16,7 @@ import (
 
 	"github.com/warren-gateway/warren/tenancy/apiset"
 	"github.com/warren-gateway/warren/tenancy/directory"
+	"github.com/warren-gateway/warren/tenancy/store"
 	"github.com/warren-gateway/warren/tenancy/weighted"
 )
 
@@ -33,7 +34,7 @@ type metrics struct {
 
 type cache interface{ Usage() weighted.Usage }
 
-func newMetrics(index *directory.Directory, leading *atomic.Bool, caches map[string]cache) *metrics {
+func newMetrics(data *store.Store, index *directory.Directory, leading *atomic.Bool, caches map[string]cache) *metrics {
 	m := &metrics{
 		builtin: index.Builtin(),
 		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
@@ -54,6 +55,10 @@ func newMetrics(index *directory.Directory, leading *atomic.Bool, caches map[str
 			}
 			return 0
 		}),
+		prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "warren_damaged_values_total", Help: "Stored values that were found unreadable, in whole or part. The log names each."},
+			func() float64 { return float64(data.Damaged()) }),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "warren_stored_keys", Help: "Objects in all workspaces, and the server's own records."},
+			func() float64 { return float64(data.Len()) }),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "warren_workspaces", Help: "Workspaces, root included."},
 			func() float64 { return float64(index.Len()) }))
 	for name, c := range caches {

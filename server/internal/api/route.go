@@ -14,9 +14,6 @@ import (
 	"github.com/warren-gateway/warren/tenancy/status"
 )
 
-// maxSelectorBytes bounds what a list costs, as every term is tried on every object.
-const maxSelectorBytes = 64 << 10
-
 var apiMethods = []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
 
 // checkRoute refuses, with the reason, a path or method that a resource does not offer.
@@ -28,16 +25,14 @@ func checkRoute(resource *apiset.Resource, method string, info *request.RequestI
 	if info.Namespace != "" && !tenancy.IsSegment(info.Namespace) {
 		return apierrors.NewBadRequest(fmt.Sprintf("namespace %s is malformed", status.Quote(info.Namespace)))
 	}
-	if len(info.LabelSelector)+len(info.FieldSelector) > maxSelectorBytes {
-		return apierrors.NewBadRequest(fmt.Sprintf("the selectors are longer than the limit of %d bytes", maxSelectorBytes))
-	}
 	reads := info.Verb == "list" || info.Verb == "watch"
 	if wildcard && !reads {
 		return status.MethodNotAllowed(method, fmt.Sprintf("%s in workspace *, where whole collections can only be listed and watched (name one workspace for anything else)",
 			status.Quote(info.Path)), http.MethodGet, http.MethodHead)
 	}
 	switch {
-	case !resource.Namespaced && info.Namespace != "" && name.String() != "namespaces":
+	// A Namespace counts as being inside itself, and must not be authorized as if it were inside another.
+	case !resource.Namespaced && info.Namespace != "" && (name.String() != "namespaces" || !named || info.Name != info.Namespace):
 		return status.Unsupported("%s are not in namespaces; they are at %s", name, pathOf(resource))
 	case resource.Namespaced && info.Namespace == "" && named:
 		return status.Unsupported("%s are in namespaces; they are at %s", name, pathOf(resource))

@@ -1,11 +1,10 @@
 // Package fairness shares the server between tenants: it queues their requests
-// fairly, and caps how many each may have open. It keeps nothing for a tenant
+// fairly, and caps how much each, and all together, may hold. It keeps nothing for a tenant
 // that has no request in hand.
 package fairness
 
 import (
 	"context"
-	"fmt"
 	"hash/maphash"
 	"runtime"
 	"sync"
@@ -111,6 +110,19 @@ func (q *Queue) Run(ctx context.Context, r Request, serve func() error) error {
 	return err
 }
 
+// Start is [Queue.Run] for a request that stays open, whose turn lasts until it calls started.
+func (q *Queue) Start(ctx context.Context, r Request) (started func(), err error) {
+	turn, over := make(chan error, 2), make(chan struct{})
+	go func() {
+		turn <- q.Run(ctx, r, func() error {
+			turn <- nil
+			<-over
+			return nil
+		})
+	}()
+	return sync.OnceFunc(func() { close(over) }), <-turn
+}
+
 func (q *Queue) terms(r Request) (seats int, rest time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -142,34 +154,3 @@ func (noGauge) Dec()                   {}
 func (noGauge) Add(float64)            {}
 func (noGauge) SetToCurrentTime()      {}
 func (noGauge) SetDenominator(float64) {}
-
-// Cap limits how many of something each tenant has open.
-type Cap struct {
-	what, flag string
-	limit      int64
-
-	mu   sync.Mutex
-	open map[string]int64
-}
-
-// NewCap returns a Cap whose refusals name what it counts and the flag that sets it.
-func NewCap(what, flag string, limit int64) *Cap {
-	return &Cap{what: what, flag: flag, limit: limit, open: map[string]int64{}}
-}
-
-// Take counts one more, until release is called, and returns the new count.
-func (c *Cap) Take(tenant string) (open int64, release func(), err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.open[tenant] >= c.limit {
-		return 0, nil, apierrors.NewTooManyRequests(fmt.Sprintf("this workspace has %d %s, which is all that the server's %s allows", c.limit, c.what, c.flag), retryAfterSeconds)
-	}
-	c.open[tenant]++
-	return c.open[tenant], func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if c.open[tenant]--; c.open[tenant] == 0 {
-			delete(c.open, tenant)
-		}
-	}, nil
-}

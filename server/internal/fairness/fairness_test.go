@@ -96,6 +96,28 @@ func TestAFloodGivesWayOnlyWhileOthersAreServed(t *testing.T) {
 	}
 }
 
+func TestAWatchHoldsItsSeatUntilItHasStarted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, seats := newQueue(t), seatsPerCPU*runtime.GOMAXPROCS(0)
+		starting := make(chan func(), seats+1)
+		for range seats + 1 {
+			go func() {
+				if started, err := q.Start(t.Context(), Request{Open: 1}); err == nil {
+					t.Cleanup(started)
+					starting <- started
+				}
+			}()
+		}
+		if synctest.Wait(); len(starting) != seats {
+			t.Fatalf("%d start at once, want %d", len(starting), seats)
+		}
+		(<-starting)()
+		if synctest.Wait(); len(starting) != seats {
+			t.Error("the watch that waited did not get the seat of one that has started")
+		}
+	})
+}
+
 func TestAQuietTenantOvertakesAFlood(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(t)
