@@ -8,6 +8,8 @@ KUBECTLS := bin/kubectl bin/kubectl-1.23
 COMPAT_KUBECTLS := $(KUBECTLS) bin/kubectl-1.27.1
 PACKAGES = $(filter-out %/test/compat %/test/install,$(shell go list ./...))
 
+RACE_E2E := Deletion|Garbage|Quota|Limit|Totals|Unreadable|Watch|Model|Mount
+
 # What dist builds, and where: make dist PLATFORMS=linux/arm64 VERSION=v1.2.3
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
@@ -36,7 +38,7 @@ KCP_PLUGINS := bin/kcp-plugins/kubectl-kcp
 CONTROLLERS := bin/databases bin/initializer
 NODE_MODULES := test/javascript/node_modules/.package-lock.json
 
-.PHONY: build dist run test test-race test-compat test-faults test-install bench lint demo
+.PHONY: build dist run test test-race test-race-core fuzz test-compat test-faults test-install bench lint demo
 
 build:
 	go build -o bin/warren ./cmd/warren
@@ -63,6 +65,20 @@ test: build $(KUBECTLS)
 
 test-race: build $(KUBECTLS)
 	go test -count=1 -race -timeout=30m $(PACKAGES)
+
+# The packages with concurrent code, and the tests that drive a whole server from many goroutines.
+test-race-core:
+	go test -count=1 -race -timeout=30m ./tenancy/... ./server/... ./openapi/...
+	go test -count=1 -race -timeout=30m -run '$(RACE_E2E)' ./test/e2e
+
+# Each target in turn, for this long: make fuzz FUZZTIME=10m
+FUZZTIME ?= 30s
+fuzz:
+	set -e; for file in $$(grep -rl --include='*_test.go' '^func Fuzz' .); do \
+		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z]*\).*/\1/p' $$file); do \
+			go test -run='^$$' -fuzz="^$$target\$$" -fuzztime=$(FUZZTIME) -fuzzminimizetime=20x $$(dirname $$file); \
+		done; \
+	done
 
 test-compat: $(filter $(CONDA_PROGRAMS),$(KUBE_APISERVER) $(ETCD) $(HELM)) $(COMPAT_KUBECTLS) $(KCP_PLUGINS) $(CONTROLLERS) $(NODE_MODULES)
 	$(foreach name,KUBE_APISERVER ETCD HELM NODE,$(name)="$(call program,$($(name)))") go test -count=1 ./test/compat

@@ -23,17 +23,26 @@ const ordinaryAccept = "application/json;q=0.9"
 func expectSameAnswers(t *testing.T, at *testserver.Client, path string) *testserver.Response {
 	t.Helper()
 	var ordinary *testserver.Response
-	// A controller's write in between would change a list's resource version.
-	testserver.Eventually(t, "both ways give the same answer", func() error {
-		ordinary = at.WithHeader("Accept", ordinaryAccept).Get(t, path)
+	var differences []string
+	// A controller's write in between would change a list's resource version, so only such a round is void.
+	testserver.Eventually(t, "nothing is written for a moment", func() error {
+		revision := func() string { return apiVersionOf(t, at.At("/clusters/root").Get(t, accessMaps)) }
+		before := revision()
+		ordinary, differences = at.WithHeader("Accept", ordinaryAccept).Get(t, path), nil
 		for range 2 {
 			fast := at.WithHeader("Accept", "application/json").Get(t, path)
 			if fast.Code != ordinary.Code || !bytes.Equal(fast.Body, ordinary.Body) || fast.Header.Get("Content-Type") != ordinary.Header.Get("Content-Type") {
-				return fmt.Errorf("got\n%v\nwant\n%v", fast, ordinary)
+				differences = append(differences, fast.String())
 			}
+		}
+		if after := revision(); after != before {
+			return fmt.Errorf("the revision went from %s to %s", before, after)
 		}
 		return nil
 	})
+	if differences != nil {
+		t.Errorf("got\n%v\nwant\n%v", differences, ordinary)
+	}
 	return ordinary
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -80,12 +81,15 @@ func TestSecretsAreEncryptedAtRestAndKeysRotate(t *testing.T) {
 	for _, configuration := range []string{"", encryptionConfig(t, "secrets", second), encryptionConfig(t, "configmaps", first, "{identity: {}}")} {
 		options := running.Options
 		options.EncryptionProviderConfig, options.SecurePort = configuration, 0
-		testserver.Eventually(t, "a start without the key says so", func() error { // and not that the directory is still locked
-			if got := authnStartError(t, options); !strings.Contains(got, "cannot decrypt") || !strings.Contains(got, "--encryption-provider-config") {
-				return fmt.Errorf("it said: %s", got)
+		var got string
+		testserver.Eventually(t, "the directory is free", func() error {
+			if got = authnStartError(t, options); testserver.StillHeld(got) {
+				return errors.New(got)
 			}
 			return nil
 		})
+		wantText(t, got, "cannot decrypt")
+		wantText(t, got, "--encryption-provider-config")
 	}
 
 	running.Restart(t, encryptionWith(t, second, first))

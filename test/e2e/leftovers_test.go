@@ -129,13 +129,15 @@ func TestDeletedWorkspacesLeaveNothing(t *testing.T) {
 		return nil
 	})
 	// A few keys outside the workspaces go a moment after them.
-	testserver.Eventually(t, "the keys are those of a new server", func() error {
-		if changed := leftoverKeys(t, server).SymmetricDifference(atFirst); len(changed) > 0 {
-			server.Restart(t)
-			return fmt.Errorf("these differ: %v", sets.List(changed))
+	testserver.Eventually(t, "the server has as many keys as a new one", func() error {
+		if want := fmt.Sprintf("\nwarren_stored_keys %d\n", len(atFirst)); !strings.Contains(string(server.Get(t, "/metrics").Body), want) {
+			return fmt.Errorf("its metrics lack %q", want)
 		}
 		return nil
 	})
+	if changed := leftoverKeys(t, server).SymmetricDifference(atFirst); len(changed) > 0 {
+		t.Errorf("these keys differ from a new server's: %v", sets.List(changed))
+	}
 }
 
 func TestEventsAreStoredToExpireAfterAnHour(t *testing.T) {

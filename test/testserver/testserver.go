@@ -135,9 +135,21 @@ func (s *Server) Restart(t testing.TB, options ...Option) {
 	for _, option := range options {
 		option(s)
 	}
-	// A child process that another test is starting holds copies of this
-	// process's files for a moment, and with them the port and the lock.
-	Eventually(t, "the server starts again", func() error { return s.start(nil) })
+	var err error
+	Eventually(t, "the port and the directory are free", func() error {
+		if err = s.start(nil); err != nil && StillHeld(err.Error()) {
+			return err
+		}
+		return nil
+	})
+	must(t, err)
+}
+
+// StillHeld reports whether a start failed only for a port or directory that was
+// just given up. A child process that another test is starting holds copies of
+// this process's files for a moment. No other failure may be tried again.
+func StillHeld(failure string) bool {
+	return strings.Contains(failure, "is already in use") || strings.Contains(failure, "another server is using the directory")
 }
 
 // Shared is one server for the tests of a package. It starts on first use.
