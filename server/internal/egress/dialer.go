@@ -12,25 +12,22 @@ import (
 	"slices"
 	"time"
 
+	"code.dny.dev/ssrf"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/warren-gateway/warren/tenancy/status"
 )
 
-const dialTimeout = 10 * time.Second
-
-var (
-	// internalRanges are not public, though netip counts them as global.
-	internalRanges = []netip.Prefix{
-		netip.MustParsePrefix("0.0.0.0/8"),      // this network
-		netip.MustParsePrefix("100.64.0.0/10"),  // carrier-grade NAT, and some clouds' own services
-		netip.MustParsePrefix("64:ff9b:1::/48"), // local NAT64
-		netip.MustParsePrefix("fec0::/10"),      // site-local
-	}
-	// nat64 addresses end in the IPv4 address that they lead to.
-	nat64 = netip.MustParsePrefix("64:ff9b::/96")
+const (
+	dialTimeout = 10 * time.Second
+	// totalTimeout is for all of a name's addresses, of which its owner can publish any number.
+	totalTimeout = 3 * dialTimeout
 )
+
+// public refuses what IANA's registries set aside, 6to4 and Teredo among it. The clouds'
+// metadata services all lie there, but for Azure's, which has an ordinary address.
+var public = ssrf.New(ssrf.WithDeniedV4Prefixes(netip.MustParsePrefix("168.63.129.16/32")))
 
 // Refusal is the error for a target that the server may not reach. It is an API status.
 type Refusal struct{ *apierrors.StatusError }
@@ -54,6 +51,8 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, totalTimeout)
+	defer cancel()
 	candidates, err := d.resolve(ctx, "ip", host)
 	if err != nil {
 		return nil, err
@@ -73,15 +72,15 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 		return nil, errors.Join(failures...)
 	}
 	return nil, &Refusal{status.New(http.StatusForbidden, metav1.StatusReasonForbidden,
-		"%s is a loopback, private, link-local or unspecified address, which the server reaches only if its --egress-allow flag lists it", status.Quote(host))}
+		"%s is a loopback, private or other internal address, which the server reaches only if its --egress-allow flag lists it", status.Quote(host))}
 }
 
 func (d *Dialer) permits(address netip.Addr) bool {
 	address = address.WithZone("") // no range contains an address that has one
-	within := func(prefix netip.Prefix) bool { return prefix.Contains(address) }
-	if nat64.Contains(address) {
-		address = netip.AddrFrom4([4]byte(address.AsSlice()[12:]))
+	reached := address
+	if ssrf.IPv6NAT64Prefix.Contains(address) { // it ends in the IPv4 address that it leads to
+		reached = netip.AddrFrom4([4]byte(address.AsSlice()[12:]))
 	}
-	return slices.ContainsFunc(d.allowed, within) ||
-		address.IsGlobalUnicast() && !address.IsPrivate() && !slices.ContainsFunc(internalRanges, within)
+	return public.SafeAddr(reached) == nil ||
+		slices.ContainsFunc(d.allowed, func(prefix netip.Prefix) bool { return prefix.Contains(address) || prefix.Contains(reached) })
 }
