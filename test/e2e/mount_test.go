@@ -166,7 +166,8 @@ func mountTargetGetsName(t *testing.T, home *testserver.Workspace) {
 	}
 	// The right to impersonate in the parent stops there.
 	robot.WithHeader("Impersonate-User", "alice").Get(t, "/api").Expect(t, http.StatusForbidden)
-	for _, path := range []string{"/../other", "/api/%2e%2e%2F..%2Fother"} {
+	proxyExpectRefusal(t, mounted.Do(t, http.MethodTrace, "/api", nil), http.StatusForbidden, "would repeat the kubeconfig's credential")
+	for _, path := range []string{"/../other", "/api/%2e%2e%2F..%2Fother", "/..%5Cother", "/..;/other"} {
 		proxyExpectRefusal(t, mounted.Get(t, path), http.StatusBadRequest, `".."`)
 	}
 }

@@ -86,7 +86,7 @@ func proxyTargetArrivesAsSent(t *testing.T, home *testserver.Workspace) {
 
 func proxyAnswerUnchanged(t *testing.T, home *testserver.Workspace) {
 	const page = `<html><a href="/about">about</a></html>`
-	sent := http.Header{"Set-Cookie": {"a=1", "b=2"}, "Cache-Control": {"max-age=60"}, "Content-Type": {"text/html"}, "Content-Encoding": {"gzip"}, "Audit-Id": {"7"}}
+	sent := http.Header{"Vary": {"Accept", "Origin"}, "Cache-Control": {"max-age=60"}, "Content-Type": {"text/html"}, "Content-Encoding": {"gzip"}}
 	proxyBackend(t, home, func(w http.ResponseWriter, r *http.Request) {
 		w.Header()["Content-Type"] = nil
 		for name, values := range sent {
@@ -105,7 +105,7 @@ func proxyAnswerUnchanged(t *testing.T, home *testserver.Workspace) {
 		if !slices.Equal(with.Header[name], values) {
 			t.Errorf("%s = %q, want %q", name, with.Header[name], values)
 		}
-		if name != "Audit-Id" && without.Header[name] != nil {
+		if without.Header[name] != nil {
 			t.Errorf("%s = %q, which the backend did not send", name, without.Header[name])
 		}
 	}
@@ -113,15 +113,18 @@ func proxyAnswerUnchanged(t *testing.T, home *testserver.Workspace) {
 
 func proxyCredentialsStayBehind(t *testing.T, home *testserver.Workspace) {
 	proxyBackend(t, home, proxyEcho)
-	caller := home.WithHeader("Cookie", "session=own").WithHeader("Sec-WebSocket-Protocol", "base64url.bearer.authorization.k8s.io.private,chat")
-	for _, name := range []string{"Proxy-Authorization", "X-Remote-User", "X-Remote-Extra-Scopes", "X_Remote_Group", "X-Forwarded-User", "X-Forwarded-For"} {
+	caller := home.WithHeader("X-Own", "kept").WithHeader("Sec-WebSocket-Protocol", "base64url.bearer.authorization.k8s.io.private,chat")
+	for _, name := range []string{
+		"Cookie", "Proxy-Authorization", "X-Remote-User", "X-Remote-Extra-Scopes", "X_Remote_Group", "X-Forwarded-User", "X-Forwarded-For",
+		"X-Forwarded-Authorization", "X-Amzn-Oidc-Accesstoken", "X-Goog-Iap-Jwt-Assertion", "Cf-Access-Jwt-Assertion",
+	} {
 		caller = caller.WithHeader(name, "private")
 	}
 	seen := proxySaw(t, caller.Get(t, proxyURL)).Header
 	if all := fmt.Sprint(seen); strings.Contains(all, "private") || strings.Contains(all, home.RESTConfig().BearerToken) {
 		t.Errorf("the backend got %s", all)
 	}
-	for name, want := range map[string]string{"Cookie": "session=own", "Sec-WebSocket-Protocol": "chat", "X-Forwarded-Prefix": "/clusters/" + home.Path + proxyURL} {
+	for name, want := range map[string]string{"X-Own": "kept", "Sec-WebSocket-Protocol": "chat", "X-Forwarded-Prefix": "/clusters/" + home.Path + proxyURL} {
 		if got := seen.Get(name); got != want {
 			t.Errorf("%s = %q, want %q", name, got, want)
 		}
@@ -144,7 +147,7 @@ func proxyRedirectsStayInside(t *testing.T, home *testserver.Workspace) {
 			{"/a/b", "../../../x", base + "/x"},
 			{"/a/b", "c", "c"},
 			{"", "c", base + "/c"},
-			{"/a/b", "https://login.example.com/x", "https://login.example.com/x"},
+			{"/../../../a", "c", base + "/c"},
 		} {
 			if got := home.WithHeader("X-Send-To", tc.to).Get(t, form+tc.from).Expect(t, http.StatusFound).Header.Get("Location"); got != tc.want {
 				t.Errorf("a redirect from %q to %s became %s, want %s", tc.from, tc.to, got, tc.want)

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/utils/lru"
 
+	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server/internal/egress"
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/authz"
@@ -34,6 +35,9 @@ const maxTargets = 256
 
 // Mounts serves the mounts of all workspaces.
 type Mounts struct {
+	// Allow may be set before the first request.
+	Allow config.Proxy
+
 	store     *store.Store
 	directory *directory.Directory
 	access    *authz.Authorizer

@@ -2,8 +2,8 @@ package mount
 
 import (
 	"context"
+	"errors"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -92,8 +92,11 @@ func (s *Site) Serve(w http.ResponseWriter, r *http.Request, prefix string) erro
 	info, _ := request.RequestInfoFrom(r.Context())
 	caller, _ := request.UserFrom(r.Context())
 	name := "mounted workspace " + status.Quote(address.Workspace.String())
-	if climbs(address.Rest) {
+	if proxy.Climbs(address.Rest) { // out of the kubeconfig's URL
 		return apierrors.NewBadRequest("a path in " + name + ` cannot have a ".." segment`)
+	}
+	if strings.EqualFold(r.Method, http.MethodTrace) || strings.EqualFold(r.Method, "TRACK") {
+		return status.Forbidden("%s takes no %s request, whose answer would repeat the kubeconfig's credential", name, r.Method)
 	}
 	if strings.Count(strings.Join(r.Header["Via"], ","), via) >= maxHops {
 		return status.New(http.StatusLoopDetected, metav1.StatusReasonInternalError, "the request has passed %d mounts, which probably lead in a circle", maxHops)
@@ -111,7 +114,7 @@ func (s *Site) Serve(w http.ResponseWriter, r *http.Request, prefix string) erro
 		return err
 	}
 	proxy.Route{
-		Transport: to.transport, Backend: to.url, Base: prefix, Rest: address.Rest, Header: header,
+		Transport: to.transport, Backend: to.url, Base: prefix, Rest: address.Rest, Header: header, Allow: s.mounts.Allow,
 		Check: func(answer *http.Response) error {
 			// Passed on, it would tell the caller that their own login has failed.
 			if answer.StatusCode == http.StatusUnauthorized && info.Subresource != "proxy" {
@@ -126,6 +129,9 @@ func (s *Site) Serve(w http.ResponseWriter, r *http.Request, prefix string) erro
 		Explain: func(err error) error {
 			if isRefusal(err) {
 				return status.Forbidden("%s is unavailable: %s", name, whyUnreachable(err))
+			}
+			if errors.Is(err, proxy.ErrRedirectLeaves) {
+				return proxy.BadGateway("the answer of %s is withheld: %v", name, err)
 			}
 			return proxy.BadGateway("%s is unavailable: %s", name, whyUnreachable(err))
 		},
@@ -145,12 +151,6 @@ func (t *target) fetchCurrent(redirect *http.Response) error {
 	_ = redirect.Body.Close() // nothing in it is needed
 	*redirect = *current
 	return nil
-}
-
-// climbs reports whether a server that cleans paths could take one out of the kubeconfig's URL.
-func climbs(escapedPath string) bool {
-	path, err := url.PathUnescape(escapedPath)
-	return err != nil || slices.Contains(strings.Split(path, "/"), "..")
 }
 
 // impersonate names the caller to the target. UID and extras are left out, so

@@ -2,8 +2,9 @@
 // proxy subresource of Services.
 //
 // It carries bytes: the method, raw path, raw query and body arrive as they were
-// sent, and the answer comes back as it was given. Only the caller's credentials
-// and the target of a redirect are changed.
+// sent, and the answer comes back as it was given. The exceptions keep the backend
+// from the caller's credentials: they are removed, a redirect stays below the
+// backend's own URL, and a page does not run as warren's origin.
 package proxy
 
 import (
@@ -12,6 +13,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net/http"
+	"net/http/httptrace"
 	"net/http/httputil"
 	"net/url"
 	"strings"
@@ -20,6 +22,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 
+	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server/internal/egress"
 	"github.com/warren-gateway/warren/tenancy/status"
 )
@@ -48,6 +51,7 @@ type Route struct {
 	// Base is the path at which the caller sees Backend, and Rest what followed
 	// it in the request. Both are escaped.
 	Base, Rest string
+	Allow      config.Proxy
 	// Header is added once the caller's credentials are gone.
 	Header http.Header
 	// Check, if set, may turn an answer into a failure.
@@ -60,20 +64,17 @@ func (route Route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer ignoreHangUp(r.Context())
 	var duplex, openEnded bool
 	(&httputil.ReverseProxy{
-		Transport:     route.Transport,
+		Transport:     finalAnswers{route.Transport},
 		Rewrite:       route.rewrite,
 		FlushInterval: -1,
 		ErrorLog:      klog.NewStandardLogger("INFO"),
 		ModifyResponse: func(answer *http.Response) error {
-			if route.Check != nil {
-				if err := route.Check(answer); err != nil {
-					return err
-				}
+			if err := route.screen(answer, r.Host); err != nil {
+				return err
 			}
 			// Otherwise HTTP/1.1 discards the rest of an upload when the answer begins.
 			duplex = r.ProtoMajor == 1 && r.ContentLength != 0 && http.NewResponseController(w).EnableFullDuplex() == nil
 			openEnded = answer.ContentLength < 0
-			route.keepRedirectInside(answer.Header, r.Host)
 			yieldHeaders(w.Header(), answer.Header)
 			return nil
 		},
@@ -88,6 +89,29 @@ func (route Route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if duplex {
 		_ = r.Body.Close() // net/http cannot reuse the connection if this is left to it
 	}
+}
+
+// screen makes an answer fit to pass on, or fails.
+func (route Route) screen(answer *http.Response, publicHost string) error {
+	if route.Check != nil {
+		if err := route.Check(answer); err != nil {
+			return err
+		}
+	}
+	// ReverseProxy refuses this too, but leaves the backend's connection open.
+	if answer.StatusCode == http.StatusSwitchingProtocols && !strings.EqualFold(answer.Header.Get("Upgrade"), answer.Request.Header.Get("Upgrade")) {
+		return errors.New("it switched to a protocol that was not asked for")
+	}
+	disarm(answer, route.Allow)
+	return route.keepRedirectInside(answer, publicHost)
+}
+
+// finalAnswers drops 1xx answers. ReverseProxy would pass their headers on unseen, and then forget warren's own.
+type finalAnswers struct{ next http.RoundTripper }
+
+func (f finalAnswers) RoundTrip(request *http.Request) (*http.Response, error) {
+	httptrace.ContextClientTrace(request.Context()).Got1xxResponse = nil // ReverseProxy makes a trace for each request
+	return f.next.RoundTrip(request)
 }
 
 // whyEnded returns a status if it was the server that ended a request.
@@ -115,7 +139,7 @@ func ignoreHangUp(ctx context.Context) {
 func (route Route) rewrite(request *httputil.ProxyRequest) {
 	out := request.Out
 	out.URL, out.Host = route.target(request.In.URL), ""
-	removeCredentials(out.Header)
+	removeCredentials(out.Header, route.Allow)
 	out.Header.Del("Expect") // the server answers that itself when the body is read
 	request.SetXForwarded()
 	out.Header.Set("X-Forwarded-Prefix", route.Base)

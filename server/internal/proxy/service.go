@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server/internal/egress"
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/status"
@@ -22,6 +23,9 @@ import (
 
 // Services is the service proxy of all workspaces.
 type Services struct {
+	// Allow may be set before the first request.
+	Allow config.Proxy
+
 	store     *store.Store
 	transport *http.Transport
 }
@@ -54,10 +58,14 @@ func (s *Services) Serve(w http.ResponseWriter, r *http.Request, prefix string) 
 		Backend:   &url.URL{Scheme: scheme, Host: host},
 		Base:      prefix + base,
 		Rest:      rest,
+		Allow:     s.Allow,
 		Explain: func(err error) error {
 			service := fmt.Sprintf("service %q in namespace %q", name, info.Namespace)
 			if refusal, ok := errors.AsType[*egress.Refusal](err); ok {
 				return status.Forbidden("%s cannot be proxied to: %v", service, refusal)
+			}
+			if errors.Is(err, ErrRedirectLeaves) {
+				return BadGateway("the answer of %s is withheld: %v", service, err)
 			}
 			return BadGateway("%s did not answer: %v", service, err)
 		},
