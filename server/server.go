@@ -213,6 +213,7 @@ func (s *Server) startAPI(ctx context.Context) (err error) {
 		Users:       s.users,
 		Accounts:    s.accounts,
 		Egress:      egress.NewDialer(reachable),
+		Proxy:       s.options.Proxy,
 		Audit:       s.audit,
 		Encryption:  s.encryption,
 		Version:     versionInfo(),

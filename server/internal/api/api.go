@@ -67,6 +67,7 @@ type Config struct {
 	Version     version.Info
 	// Egress makes every connection whose target a tenant chose.
 	Egress *egress.Dialer
+	Proxy  config.Proxy
 }
 
 // API serves every route, and runs the controllers.
@@ -113,6 +114,7 @@ func (a *API) start(ctx context.Context) (err error) {
 	a.rbac = authz.New(a.store, a.directory)
 	a.services = proxy.NewServices(a.store, a.config.Egress)
 	a.mounts = mount.New(a.store, a.directory, a.rbac, a.config.Egress)
+	a.services.Allow, a.mounts.Allow = a.config.Proxy, a.config.Proxy
 	a.rights = &access.Rights{Store: a.store, Directory: a.directory, Authorizer: a.rbac}
 	a.quotas = &quota.Manager{Store: a.store, Directory: a.directory}
 	exports := &export.Manager{Store: a.store, Directory: a.directory, Authorizer: a.rbac, ExternalURL: a.config.ExternalURL}
