@@ -9,6 +9,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
@@ -43,16 +44,29 @@ type Mounts struct {
 	access    *authz.Authorizer
 	dialer    *egress.Dialer
 	targets   *lru.Cache // by the hash of the kubeconfig
+	prober    *prober
 }
 
 // New returns the Mounts of one server.
 func New(data *store.Store, index *directory.Directory, access *authz.Authorizer, dialer *egress.Dialer) *Mounts {
-	return &Mounts{store: data, directory: index, access: access, dialer: dialer,
-		targets: lru.NewWithEvictionFunc(maxTargets, func(_ lru.Key, evicted any) { evicted.(*target).transport.CloseIdleConnections() })}
+	m := &Mounts{store: data, directory: index, access: access, dialer: dialer,
+		targets: lru.NewWithEvictionFunc(maxTargets, func(_ lru.Key, evicted any) { evicted.(*target).close() })}
+	m.prober = &prober{store: data, pathOf: m.pathOf, examine: m.examine, now: time.Now, schedules: map[string]*schedule{}, slots: newSlots()}
+	return m
 }
 
-// Close drops the connections that are kept for reuse.
-func (m *Mounts) Close() { m.targets.Clear() }
+// Close waits for the probes of controllers that have stopped, and drops the connections that are kept for reuse.
+func (m *Mounts) Close() {
+	m.prober.running.Wait()
+	m.targets.Clear()
+}
+
+func (m *Mounts) pathOf(id logicalcluster.Name) logicalcluster.Path {
+	if cluster := m.directory.Cluster(id); cluster != nil {
+		return cluster.Path
+	}
+	return id.Path()
+}
 
 // Admit decides whether the caller may create a Workspace that has a mount. The
 // Secret may come later, as it does when a directory of manifests is applied.

@@ -26,6 +26,13 @@ type target struct {
 	url        *url.URL
 	transport  *http.Transport
 	credential http.Header
+	// probes reads less than transport, and can drop its connections without harm to callers.
+	probes *http.Transport
+}
+
+func (t *target) close() {
+	t.transport.CloseIdleConnections()
+	t.probes.CloseIdleConnections()
 }
 
 // newTarget reads a kubeconfig's current context. The libraries' errors are
@@ -68,7 +75,9 @@ func newTarget(kubeconfig []byte, dialer *egress.Dialer) (*target, error) {
 	case user.Username != "":
 		credential.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username+":"+user.Password)))
 	}
-	return &target{url: server, transport: proxy.NewTransport(dialer, tlsConfig), credential: credential}, nil
+	probes := proxy.NewTransport(dialer, tlsConfig)
+	probes.MaxResponseHeaderBytes = probeHeaderBytes
+	return &target{url: server, transport: proxy.NewTransport(dialer, tlsConfig), credential: credential, probes: probes}, nil
 }
 
 // checkInline refuses what would have the server run a program, read one of its
