@@ -6,18 +6,18 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"unicode"
 
 	"github.com/spf13/cobra"
 )
 
 func main() {
 	if err := newRootCommand().Execute(); err != nil {
-		fmt.Fprintln(os.Stderr, "warren:", strings.Join(strings.FieldsFunc(err.Error(), isLineEnd), " "))
+		// One line, in which a file or a tenant cannot command the terminal.
+		fmt.Fprintln(os.Stderr, "warren:", strings.Join(strings.FieldsFunc(err.Error(), unicode.IsControl), " "))
 		os.Exit(1)
 	}
 }
-
-func isLineEnd(r rune) bool { return r == '\n' || r == '\r' }
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{

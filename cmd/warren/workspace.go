@@ -31,13 +31,15 @@ func newWorkspaceCommand() *cobra.Command {
 	})
 	export.Flags().StringVarP(&file, "file", "f", "", "archive `file` to write (default: the path, with _ for each colon, and .zip)")
 
+	var maxBytes int64
 	load := withArchiver(&cobra.Command{
 		Use: "import PATH -f FILE", Short: "Rebuild an archived workspace at a new path; run it again after an interruption",
 		Example: "  warren workspace import root:acme-copy -f acme.zip",
 	}, func(command *cobra.Command, server *archive.Server, path string) error {
-		return server.Import(command.Context(), file, path)
+		return server.Import(command.Context(), file, path, maxBytes)
 	})
 	load.Flags().StringVarP(&file, "file", "f", "", "archive `file` to read, or a directory that one was unpacked into")
+	load.Flags().Int64Var(&maxBytes, "max-bytes", archive.DefaultMaxBytes, "most `bytes` that the archive may unpack to; all of it is held in memory")
 	cobra.CheckErr(load.MarkFlagRequired("file"))
 	return group("workspace", "Copy a tree of workspaces through the API", export, load)
 }

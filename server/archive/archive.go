@@ -9,20 +9,14 @@ package archive
 
 import (
 	"archive/zip"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"path"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
-
-	"github.com/warren-gateway/warren/tenancy"
 )
 
 const (
@@ -43,6 +37,10 @@ type workspace struct {
 	// Object is the Workspace in the parent, which root and homes lack.
 	Object *unstructured.Unstructured `json:"object,omitempty"`
 	Lists  []*list                    `json:"lists,omitempty"`
+
+	// address is the path at which this run reads or writes the workspace. It
+	// starts with the one that the caller gave, whatever Path says.
+	address string
 }
 
 type list struct {
@@ -67,78 +65,10 @@ func (w *workspace) file(l *list) string {
 	return path.Join(strings.ReplaceAll(w.Path, ":", "/"), l.name()+".yaml")
 }
 
-// load reads and checks a whole archive, or the directory that one was unpacked into.
-func load(file string) (*index, error) {
-	info, err := os.Stat(file)
-	if err != nil {
-		return nil, err
-	}
-	files := os.DirFS(file)
-	if !info.IsDir() {
-		entries, err := zip.OpenReader(file)
-		if err != nil {
-			return nil, fmt.Errorf("%q is damaged, or is not an archive: %w", file, err)
-		}
-		defer entries.Close()
-		files = entries
-	}
-	all, err := read(files)
-	if err != nil {
-		return nil, fmt.Errorf("cannot use the archive %q: %w", file, err)
-	}
-	return all, nil
-}
-
-func read(files fs.FS) (*index, error) {
-	all := &index{}
-	switch err := readYAML(files, indexFile, all); {
-	case err != nil:
-		return nil, err
-	case all.Format != format:
-		return nil, fmt.Errorf("it has format %d, and this warren reads format %d", all.Format, format)
-	case len(all.Workspaces) == 0 || all.ID == "":
-		return nil, errors.New(indexFile + " has no id or no workspaces")
-	}
-	known := map[string]bool{}
-	for i, w := range all.Workspaces {
-		if w == nil || slices.Contains(w.Lists, nil) {
-			return nil, errors.New(indexFile + " has an empty entry")
-		}
-		parsed, err := tenancy.ParsePath(w.Path)
-		if parent, _ := parsed.Split(); err != nil || i > 0 && (!known[parent.String()] || w.Object == nil) {
-			return nil, fmt.Errorf("%s: workspace %q is malformed or does not follow its parent", indexFile, w.Path)
-		}
-		known[w.Path] = true
-		for _, l := range w.Lists {
-			var content unstructured.UnstructuredList
-			if err := readYAML(files, w.file(l), &content); err != nil {
-				return nil, err
-			}
-			if l.items = content.Items; len(l.items) != l.Count {
-				return nil, fmt.Errorf("%s has %d objects, and %s says %d", w.file(l), len(l.items), indexFile, l.Count)
-			}
-			for _, item := range l.items {
-				if item.GetName() == "" || item.GetKind() == "" {
-					return nil, fmt.Errorf("%s has an object without a name or kind", w.file(l))
-				}
-				if l.Namespaced && item.GetNamespace() == "" {
-					return nil, fmt.Errorf("%s: %q has no namespace", w.file(l), item.GetName())
-				}
-			}
-		}
-	}
-	return all, nil
-}
-
-func readYAML[T any](files fs.FS, name string, into *T) error {
-	content, err := fs.ReadFile(files, name)
-	if err == nil {
-		err = yaml.Unmarshal(content, into)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
-	}
-	return nil
+// split returns a workspace's parent, if it has one, and its name.
+func split(path string) (parent, name string) {
+	above, name := logicalcluster.NewPath(path).Split()
+	return above.String(), name
 }
 
 func writeYAML[T any](entries *zip.Writer, name string, value *T) error {

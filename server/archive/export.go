@@ -2,11 +2,13 @@ package archive
 
 import (
 	"archive/zip"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/pager"
@@ -75,26 +78,45 @@ func (s *Server) describe(ctx context.Context, path string) (*workspace, error) 
 	if err != nil {
 		return nil, err
 	}
-	top := &workspace{Path: self.GetAnnotations()[tenancy.PathAnnotation], Cluster: logicalcluster.From(self).String()}
-	parent, name := logicalcluster.NewPath(top.Path).Split()
-	if parent.Empty() {
-		return top, nil
+	// At a mount, this answer is its tenant's, who could name any other workspace in it.
+	top := &workspace{Path: self.GetAnnotations()[tenancy.PathAnnotation], Cluster: logicalcluster.From(self).String(), address: path}
+	mounted := fmt.Errorf("%s is a mount, whose content lies elsewhere, or your kubeconfig is not for warren", path)
+	if top.Cluster == "" || top.check() != nil || !canBe(path, top.Path) {
+		return nil, mounted
 	}
-	if client, err = s.at(parent.String()); err != nil {
+	parent, name := split(path)
+	if parent == "" { // root or an ID, which no mount has
+		if parent, name = split(top.Path); parent == "" {
+			return top, nil
+		}
+	}
+	if client, err = s.at(parent); err != nil {
 		return nil, err
 	}
-	if top.Object, err = client.Resource(workspaces).Get(ctx, name, metav1.GetOptions{}); apierrors.IsForbidden(err) {
+	switch top.Object, err = client.Resource(workspaces).Get(ctx, name, metav1.GetOptions{}); {
+	case apierrors.IsForbidden(err):
 		return top, nil
+	case isMount(top.Object):
+		return nil, mounted
 	}
 	return top, err
 }
 
+// canBe reports whether an address, which may start with an ID, can lead to the workspace at a path.
+func canBe(address, path string) bool {
+	first, _, _ := strings.Cut(address, ":")
+	if first == tenancy.Root.String() || first == "user" {
+		return address == path
+	}
+	return strings.HasSuffix(path, address[len(first):])
+}
+
 func (s *Server) exportWorkspace(ctx context.Context, w *workspace, entries *zip.Writer) (children []*workspace, err error) {
-	client, err := s.at(w.Path)
+	client, err := s.at(w.address)
 	if err != nil {
 		return nil, err
 	}
-	lists, err := s.chooseLists(ctx, w.Path, client)
+	lists, err := s.chooseLists(ctx, w.address, client)
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +143,12 @@ func (s *Server) exportWorkspace(ctx context.Context, w *workspace, entries *zip
 	}
 	below, err := listAll(ctx, client, workspaces)
 	for _, child := range below {
-		children = append(children, &workspace{Path: w.Path + ":" + child.GetName(), Cluster: text(child.Object, "spec", "cluster"), Object: &child})
+		name := child.GetName()
+		next := &workspace{Path: w.Path + ":" + name, Cluster: text(child.Object, "spec", "cluster"), Object: &child, address: w.address + ":" + name}
+		if err := cmp.Or(checkName("workspace name", name, validation.IsDNS1123Label), next.check()); err != nil {
+			return nil, err
+		}
+		children = append(children, next)
 	}
 	return children, err
 }
@@ -144,7 +171,11 @@ func (s *Server) chooseLists(ctx context.Context, path string, client dynamic.In
 	var lists []*list
 	for _, group := range groups.Groups {
 		for _, version := range group.Versions { // the preferred one comes first
-			resources := served[schema.GroupVersion{Group: group.Name, Version: version.Version}].APIResources
+			described := served[schema.GroupVersion{Group: group.Name, Version: version.Version}]
+			if described == nil {
+				return nil, fmt.Errorf("discovery does not list the resources of %q", version.GroupVersion)
+			}
+			resources := described.APIResources
 			for _, resource := range resources {
 				name := schema.GroupResource{Group: group.Name, Resource: resource.Name}
 				if skipped(name) || !slices.Contains(resource.Verbs, "list") {
@@ -152,6 +183,9 @@ func (s *Server) chooseLists(ctx context.Context, path string, client dynamic.In
 				}
 				_, custom := stored[name]
 				next := &list{Group: group.Name, Version: version.Version, Resource: resource.Name, Namespaced: resource.Namespaced}
+				if err := next.check(); err != nil {
+					return nil, fmt.Errorf("in discovery, %w", err)
+				}
 				next.Status = (custom || name.String() == "services") &&
 					slices.ContainsFunc(resources, func(sub metav1.APIResource) bool { return sub.Name == resource.Name+"/status" })
 				if i := slices.IndexFunc(lists, func(l *list) bool { return l.name() == next.name() }); i < 0 {

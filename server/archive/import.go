@@ -3,12 +3,12 @@ package archive
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 	"strings"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -60,14 +60,25 @@ type importer struct {
 }
 
 // Import rebuilds an archived tree at a path that is free, or that an earlier
-// import of the same archive made. It writes nothing unless the archive is whole.
-func (s *Server) Import(ctx context.Context, file, path string) error {
+// import of the same archive made. It writes nothing unless the archive is
+// whole, and unpacks to at most maxBytes.
+func (s *Server) Import(ctx context.Context, file, path string, maxBytes int64) error {
 	if parsed, err := tenancy.ParsePath(path); err != nil || parsed.Base() == path {
 		return fmt.Errorf("%q is not the path of a new workspace, such as root:acme", path)
 	}
-	all, err := load(file)
+	all, err := load(file, maxBytes)
 	if err != nil {
 		return err
+	}
+	return s.rebuild(ctx, all, path)
+}
+
+func (s *Server) rebuild(ctx context.Context, all *index, path string) (err error) {
+	for _, w := range all.Workspaces {
+		w.address = path + strings.TrimPrefix(w.Path, all.Workspaces[0].Path)
+		if _, err := tenancy.ParsePath(w.address); err != nil {
+			return fmt.Errorf("%s: workspace %q does not fit below %s: %w", indexFile, w.Path, path, err)
+		}
 	}
 	im := &importer{Server: s, index: all, target: path, clusters: map[string]string{}, uids: map[types.UID]types.UID{}}
 	for n, stage := range stages {
@@ -75,7 +86,7 @@ func (s *Server) Import(ctx context.Context, file, path string) error {
 			return err
 		}
 		for i, w := range all.Workspaces {
-			s.progress("Importing %s: %s (%d of %d)\n", stage.name, im.move(w.Path), i+1, len(all.Workspaces))
+			s.progress("Importing %s: %s (%d of %d)\n", stage.name, w.address, i+1, len(all.Workspaces))
 			if n == 0 {
 				err = im.makeWorkspace(ctx, w)
 			}
@@ -83,7 +94,7 @@ func (s *Server) Import(ctx context.Context, file, path string) error {
 				err = im.makeLists(ctx, w, stage.resources)
 			}
 			if err != nil {
-				return fmt.Errorf("importing %s: %w; once that is mended, run the same import again", im.move(w.Path), err)
+				return fmt.Errorf("importing %s: %w; once that is mended, run the same import again", w.address, err)
 			}
 		}
 	}
@@ -95,8 +106,8 @@ func (s *Server) Import(ctx context.Context, file, path string) error {
 }
 
 func (im *importer) makeWorkspace(ctx context.Context, w *workspace) error {
-	parent, name := logicalcluster.NewPath(im.move(w.Path)).Split()
-	client, err := im.at(parent.String())
+	parent, name := split(w.address)
+	client, err := im.at(parent)
 	if err != nil {
 		return err
 	}
@@ -123,6 +134,9 @@ func (im *importer) makeWorkspace(ctx context.Context, w *workspace) error {
 	if top && made.GetAnnotations()[importAnnotation] != im.ID {
 		return fmt.Errorf("that workspace exists, and no import of this archive made it")
 	}
+	if isMount(made) && !isMount(w.Object) {
+		return errors.New("that workspace is a mount, so its objects would go to another server")
+	}
 	im.clusters[w.Cluster] = text(made.Object, "spec", "cluster")
 	if w.Object != nil && !top { // the top's owners stayed behind in its parent
 		im.place(client.Resource(workspaces), w.Object, made)
@@ -132,7 +146,7 @@ func (im *importer) makeWorkspace(ctx context.Context, w *workspace) error {
 
 // makeLists makes the objects of the named resources, or of all that no stage names.
 func (im *importer) makeLists(ctx context.Context, w *workspace, resources []string) error {
-	client, err := im.at(im.move(w.Path))
+	client, err := im.at(w.address)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
+
+	"github.com/warren-gateway/warren/server/internal/noredirect"
 )
 
 var (
@@ -25,7 +27,7 @@ type Server struct {
 
 // NewServer takes a configuration for the server's own URL, above all workspaces.
 func NewServer(config *rest.Config, progress func(format string, args ...any)) (*Server, error) {
-	config = rest.CopyConfig(config)
+	config = noredirect.Config(config)
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	client, err := rest.HTTPClientFor(config)
 	return &Server{config: config, http: client, progress: progress}, err

@@ -22,10 +22,14 @@ import (
 
 	"github.com/warren-gateway/warren/server/etcd"
 	"github.com/warren-gateway/warren/server/internal/kubeconfig"
+	"github.com/warren-gateway/warren/server/internal/noredirect"
 	"github.com/warren-gateway/warren/server/internal/rootdir"
 )
 
-const databaseEntry = "etcd.db"
+const (
+	databaseEntry      = "etcd.db"
+	maxCredentialBytes = 1 << 20
+)
 
 // credentialFiles are saved where they exist. A server with a certificate of the operator's has no CA.
 var credentialFiles = []string{"admin.token", "ca.crt", "ca.key"}
@@ -40,7 +44,7 @@ func Save(ctx context.Context, rootDirectory, file string) error {
 		return fmt.Errorf("%q is not the root directory of a server: %w", rootDirectory, err)
 	}
 	config.Timeout = 24 * time.Hour // or discovery's would apply
-	client, err := discovery.NewDiscoveryClientForConfig(config)
+	client, err := discovery.NewDiscoveryClientForConfig(noredirect.Config(config))
 	if err != nil {
 		return err
 	}
@@ -105,7 +109,7 @@ func Restore(file, rootDirectory string) (err error) {
 	defer os.RemoveAll(staging)
 	credentials := map[string][]byte{}
 	for _, name := range credentialFiles {
-		if content, err := fs.ReadFile(entries, name); err == nil {
+		if content, err := readCredential(entries, name); err == nil {
 			credentials[name] = content
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return damaged(err)
@@ -124,6 +128,14 @@ func Restore(file, rootDirectory string) (err error) {
 		}
 	}
 	return os.Rename(data, dir.Path(rootdir.Etcd))
+}
+
+func readCredential(entries fs.FS, name string) ([]byte, error) {
+	// A zip file gives no more than the size that it states.
+	if info, err := fs.Stat(entries, name); err == nil && uint64(info.Size()) > maxCredentialBytes {
+		return nil, fmt.Errorf("%s is larger than %d bytes", name, maxCredentialBytes)
+	}
+	return fs.ReadFile(entries, name)
 }
 
 func extract(entries fs.FS, name, file string) error {

@@ -12,6 +12,7 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
@@ -22,12 +23,13 @@ import (
 )
 
 // destination says where the receiver finds the workspace, and how it verifies the server.
-func (o Order) destination(ctx context.Context, caller *rest.Config, client rest.Interface) (cluster *clientcmdapi.Cluster, advice []string, err error) {
+func (o Order) destination(ctx context.Context, server *rest.Config) (cluster *clientcmdapi.Cluster, advice []string, err error) {
+	caller := at(server, o.Workspace)
 	cluster = &clientcmdapi.Cluster{Server: caller.Host}
 	if cluster.CertificateAuthorityData, err = o.authority(caller); err != nil {
 		return nil, nil, err
 	}
-	published, err := o.publishedURL(ctx, client)
+	published, err := o.publishedURL(ctx, server)
 	switch {
 	case err != nil:
 		return nil, nil, err
@@ -51,22 +53,39 @@ func (o Order) destination(ctx context.Context, caller *rest.Config, client rest
 }
 
 // publishedURL returns the URL that the workspace gives for itself, or nothing if the caller may not read that.
-func (o Order) publishedURL(ctx context.Context, client rest.Interface) (string, error) {
-	result := client.Get().AbsPath("/apis", corev1alpha1.SchemeGroupVersion.String(), "logicalclusters", corev1alpha1.LogicalClusterName).
-		SetHeader("Accept", "application/json").Do(ctx)
-	body, _ := result.Raw() // Error has the same, with the server's message
-	switch err := result.Error(); {
-	case apierrors.IsForbidden(err): // if the workspace is closed too, the next request says so
+func (o Order) publishedURL(ctx context.Context, server *rest.Config) (string, error) {
+	self, err := describe(ctx, at(server, o.Workspace))
+	if apierrors.IsForbidden(err) { // if the workspace is closed too, the next request says so
 		return "", nil
-	case err != nil && !apierrors.IsNotFound(err):
-		return "", fmt.Errorf("cannot reach workspace %s: %w", o.Workspace, err)
 	}
-	var self corev1alpha1.LogicalCluster
-	if json.Unmarshal(body, &self) != nil ||
-		o.Workspace != self.Annotations[tenancy.PathAnnotation] && o.Workspace != self.Annotations[logicalcluster.AnnotationKey] {
+	// At a mount, that answer is its tenant's. No mount has an ID, so the answer there is warren's.
+	if id := logicalcluster.From(self); err == nil && id.IsValid() {
+		self, err = describe(ctx, at(server, id.String()))
+	} else {
+		self = &corev1alpha1.LogicalCluster{}
+	}
+	switch {
+	case err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err):
+		return "", fmt.Errorf("cannot reach workspace %s: %w", o.Workspace, err)
+	case o.Workspace != self.Annotations[tenancy.PathAnnotation] && o.Workspace != self.Annotations[logicalcluster.AnnotationKey]:
 		return "", fmt.Errorf("%s has no service accounts of its own: it is a mount, or your kubeconfig is not for warren", o.Workspace)
 	}
 	return self.Status.URL, nil
+}
+
+// describe returns a workspace's LogicalCluster, which is empty if the answer is anything else.
+func describe(ctx context.Context, workspace *rest.Config) (*corev1alpha1.LogicalCluster, error) {
+	self := &corev1alpha1.LogicalCluster{}
+	core, err := corev1client.NewForConfig(workspace)
+	if err != nil {
+		return self, err
+	}
+	result := core.RESTClient().Get().AbsPath("/apis", corev1alpha1.SchemeGroupVersion.String(), "logicalclusters", corev1alpha1.LogicalClusterName).
+		SetHeader("Accept", "application/json").Do(ctx)
+	if body, err := result.Raw(); err != nil || json.Unmarshal(body, self) != nil {
+		return &corev1alpha1.LogicalCluster{}, result.Error() // which has the server's message
+	}
+	return self, nil
 }
 
 // authority returns the certificates that the receiver is to trust, or none for those of its system.

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/warren-gateway/warren/server/internal/noredirect"
 	"github.com/warren-gateway/warren/tenancy"
 )
 
@@ -41,19 +42,16 @@ type Handout struct {
 }
 
 // Make takes a configuration for the server's own URL, above all workspaces.
-func Make(ctx context.Context, caller *rest.Config, order Order) (Handout, error) {
+func Make(ctx context.Context, server *rest.Config, order Order) (Handout, error) {
 	if err := order.check(); err != nil {
 		return Handout{}, err
 	}
-	caller = rest.CopyConfig(caller)
-	caller.Host += "/clusters/" + order.Workspace
-	caller.Timeout, caller.WarningHandler = patience, rest.NoWarnings{}
-	core, err := corev1client.NewForConfig(caller)
+	core, err := corev1client.NewForConfig(at(server, order.Workspace))
 	if err != nil {
 		return Handout{}, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
 	// This comes first, so that a mistake in it leaves no account or token behind.
-	cluster, advice, err := order.destination(ctx, caller, core.RESTClient())
+	cluster, advice, err := order.destination(ctx, server)
 	if err != nil {
 		return Handout{}, err
 	}
@@ -71,6 +69,14 @@ func Make(ctx context.Context, caller *rest.Config, order Order) (Handout, error
 		CurrentContext: user,
 	})
 	return Handout{Kubeconfig: content, Notes: append([]string{life}, advice...)}, err
+}
+
+// at returns the caller's configuration for a workspace.
+func at(server *rest.Config, workspace string) *rest.Config {
+	caller := noredirect.Config(server)
+	caller.Host += "/clusters/" + workspace
+	caller.Timeout, caller.WarningHandler = patience, rest.NoWarnings{}
+	return caller
 }
 
 func (o Order) check() error {
