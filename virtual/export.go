@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -75,12 +76,11 @@ func (v *exportView) cachedAPIs(sets *lru.Cache) *apiset.Set {
 		wildcard bool
 		foreign  string
 	}{export: v.export, wildcard: v.cluster == tenancy.Wildcard}
-	var foreign []*apiset.Definition // other exports' resources that this one claims
-	for _, claim := range v.export.Object.Spec.PermissionClaims {
-		if definition, _ := v.index.Exported(storedAs(claim), claim.IdentityHash); definition != nil && v.export.Definition(storedAs(claim)) == nil {
-			foreign, key.foreign = append(foreign, definition), key.foreign+definition.Hash
-		}
+	foreign, hashes := v.foreignDefinitions(), strings.Builder{}
+	for _, definition := range foreign {
+		hashes.WriteString(definition.Hash)
 	}
+	key.foreign = hashes.String()
 	if cached, ok := sets.Get(key); ok {
 		return cached.(*apiset.Set)
 	}
@@ -163,13 +163,17 @@ func (v *exportView) Open(name schema.GroupVersionResource, verb string) (*apise
 	}
 	if resource.Definition != nil {
 		scope.Collection = store.Custom(resource.Stored, claimed.identity)
+		if v.consumer == nil {
+			_, first := v.index.Exported(resource.Stored, claimed.identity)
+			scope.View = judgedObjects{claimedObjects: claimed, index: v.index, judge: first}
+		}
 	}
 	if v.consumer != nil {
 		if selectors := claimed.selectors(v.consumer.Bindings); len(selectors) > 0 {
 			scope.Labels = selectors[0].MatchLabels
 		}
 	}
-	return resource, scope, v.checkReadable(resource, verb)
+	return resource, scope, nil
 }
 
 // checkReadable keeps a provider from storing what a consumer, whose binding

@@ -23,7 +23,9 @@ import (
 type draft struct {
 	Cluster
 	exists bool
-	pinned func(types.UID) *Schema
+	// ownsSources and ownsExports say which parts are copies that may be changed, and must be derived again.
+	ownsSources, ownsExports bool
+	pinned                   func(types.UID) *Schema
 }
 
 // readers take in one changed object each. A nil record is a deletion.
@@ -111,10 +113,20 @@ func (d *Directory) draft(id logicalcluster.Name) *draft {
 	next := &draft{Cluster: Cluster{ID: id}, pinned: func(uid types.UID) *Schema { return d.schemas[uid] }}
 	if old := d.clusters[id]; old != nil {
 		next.Cluster, next.exists = *old, true
-		next.Bindings = slices.Clone(old.Bindings)
-		next.crds, next.schemas, next.exports = maps.Clone(old.crds), maps.Clone(old.schemas), maps.Clone(old.exports)
 	}
 	return next
+}
+
+func (d *draft) ownSources() {
+	if !d.ownsSources {
+		d.Bindings, d.crds, d.ownsSources = slices.Clone(d.Bindings), maps.Clone(d.crds), true
+	}
+}
+
+func (d *draft) ownExports() {
+	if !d.ownsExports {
+		d.schemas, d.exports, d.ownsExports = maps.Clone(d.schemas), maps.Clone(d.exports), true
+	}
 }
 
 func (d *draft) readLogicalCluster(_ string, record *store.Record) error {
@@ -135,6 +147,7 @@ func (d *draft) readPolicy(string, *store.Record) error {
 }
 
 func (d *draft) readCRD(name string, record *store.Record) error {
+	d.ownSources()
 	delete(d.crds, name)
 	crd, err := store.CRDs.Decode(record)
 	if crd == nil || !apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
@@ -160,6 +173,7 @@ func servedSpec(record *store.Record) apiset.SpecLoader {
 }
 
 func (d *draft) readBinding(name string, record *store.Record) error {
+	d.ownSources()
 	d.Bindings = slices.DeleteFunc(d.Bindings, func(binding *tenancy.Binding) bool { return binding.Name == name })
 	object, err := store.Bindings.Decode(record)
 	if object == nil {
@@ -183,6 +197,7 @@ func (d *draft) readBinding(name string, record *store.Record) error {
 }
 
 func (d *draft) readSchema(name string, record *store.Record) error {
+	d.ownExports()
 	if delete(d.schemas, name); record == nil {
 		return nil
 	}
@@ -194,6 +209,7 @@ func (d *draft) readSchema(name string, record *store.Record) error {
 }
 
 func (d *draft) readExport(name string, record *store.Record) error {
+	d.ownExports()
 	delete(d.exports, name)
 	object, err := store.Exports.Decode(record)
 	if object == nil {
@@ -210,6 +226,16 @@ func (d *draft) finish(builtin *apiset.Set) *Cluster {
 		return nil
 	}
 	cluster := d.Cluster
+	if d.ownsSources || cluster.APIs == nil {
+		d.deriveSources(&cluster, builtin)
+	}
+	if d.ownsExports {
+		d.deriveExports()
+	}
+	return &cluster
+}
+
+func (d *draft) deriveSources(cluster *Cluster, builtin *apiset.Set) {
 	cluster.Sources = slices.Collect(maps.Values(d.crds))
 	for _, binding := range d.Bindings {
 		for _, bound := range binding.Resources {
@@ -223,7 +249,9 @@ func (d *draft) finish(builtin *apiset.Set) *Cluster {
 		resources = append(resources, source.Definition.Resources...)
 	}
 	cluster.APIs = builtin.With(resources...)
+}
 
+func (d *draft) deriveExports() {
 	for name, export := range d.exports {
 		var definitions []*apiset.Definition
 		for _, resource := range export.Object.Spec.Resources {
@@ -235,5 +263,4 @@ func (d *draft) finish(builtin *apiset.Set) *Cluster {
 			d.exports[name] = &Export{ID: export.ID, Identity: export.Identity, Object: export.Object, Definitions: definitions}
 		}
 	}
-	return &cluster
 }

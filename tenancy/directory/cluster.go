@@ -1,6 +1,9 @@
 package directory
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
@@ -70,14 +73,32 @@ func (c *Cluster) Source(resource schema.GroupResource) (Source, bool) {
 	return Source{}, false
 }
 
-// BindingTo returns one of the workspace's bindings to an export, or nil.
+// BindingTo returns one of the workspace's bindings to an export, or nil. c may be nil.
 func (c *Cluster) BindingTo(id tenancy.ExportID) *tenancy.Binding {
+	if c == nil {
+		return nil
+	}
 	for _, binding := range c.Bindings {
 		if binding.Export == id {
 			return binding
 		}
 	}
 	return nil
+}
+
+// Accepts reports whether the workspace has accepted one of an export's claims.
+func (c *Cluster) Accepts(claimer tenancy.ExportID, claim apisv1alpha2.PermissionClaim) bool {
+	return slices.ContainsFunc(c.Bindings, func(binding *tenancy.Binding) bool {
+		return binding.Export == claimer &&
+			slices.ContainsFunc(binding.Claims, func(applied apisv1alpha2.ScopedPermissionClaim) bool { return applied.EqualGRI(claim) })
+	})
+}
+
+// Binds reports whether one of the workspace's bindings uses a schema. c may be nil.
+func (c *Cluster) Binds(schema types.UID) bool {
+	return c != nil && slices.ContainsFunc(c.Bindings, func(binding *tenancy.Binding) bool {
+		return slices.ContainsFunc(binding.Resources, func(bound tenancy.BoundResource) bool { return bound.SchemaUID == schema })
+	})
 }
 
 // Schema is an APIResourceSchema.
@@ -104,6 +125,15 @@ type Export struct {
 	Object   *apisv1alpha2.APIExport
 	// Definitions are the schemas of those of its resources that have one.
 	Definitions []*apiset.Definition
+}
+
+// UnprovenClaimsAnnotation lists an export's claims on resources whose export its
+// writer had no right to bind. Only the server writes it.
+const UnprovenClaimsAnnotation = "apis.warren.dev/unproven-claims"
+
+// UnprovenClaims reads [UnprovenClaimsAnnotation].
+func UnprovenClaims(export *apisv1alpha2.APIExport) []string {
+	return strings.Split(export.Annotations[UnprovenClaimsAnnotation], ",")
 }
 
 // Export returns one of the workspace's exports, or nil. c may be nil.

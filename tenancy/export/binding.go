@@ -1,26 +1,22 @@
 package export
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/warren-gateway/warren/tenancy"
-	"github.com/warren-gateway/warren/tenancy/apiset"
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/directory"
 	"github.com/warren-gateway/warren/tenancy/kinds"
+	"github.com/warren-gateway/warren/tenancy/pin"
 	"github.com/warren-gateway/warren/tenancy/registry"
 	"github.com/warren-gateway/warren/tenancy/store"
+	"github.com/warren-gateway/warren/tenancy/workspace"
 )
 
 // BindingFinalizer shows that deleting a binding deletes its objects. They go
@@ -38,23 +34,38 @@ func (m *Manager) bindingKind() registry.API {
 		if old != nil {
 			return nil // the reference is immutable
 		}
-		return m.Authorizer.CheckBind(ctx, binding.Spec.Reference.Export.Path, binding.Spec.Reference.Export.Name)
+		_, err := m.Authorizer.CheckBind(ctx, binding.Spec.Reference.Export.Path, binding.Spec.Reference.Export.Name)
+		return err
 	}
-	kind.Commit = controller.OnCommit(m.SettleBinding)
+	kind.Commit = func(ctx context.Context, txn *store.Txn, binding, old *apisv1alpha2.APIBinding) error {
+		if old != nil {
+			return m.updateBinding(txn, tenancy.ClusterFrom(ctx), binding, old)
+		}
+		// Again, as the path may have changed hands during admission.
+		provider, err := m.Authorizer.CheckBind(ctx, binding.Spec.Reference.Export.Path, binding.Spec.Reference.Export.Name)
+		if err != nil {
+			return err
+		}
+		binding.Status.APIExportClusterName = provider.String()
+		return m.SettleBinding(txn, tenancy.ClusterFrom(ctx), binding, controller.Never)
+	}
 	return kind
 }
 
-// providerOf returns the workspace that a reference leads to, or nothing.
-func (m *Manager) providerOf(here logicalcluster.Name, path string, await controller.Await) logicalcluster.Name {
-	provider := m.Directory.ResolveFrom(here, path)
-	if provider == nil {
-		await(string(store.LogicalClusters.Collection))
-		if provider = m.Directory.ResolveFrom(here, path); provider == nil {
-			return ""
-		}
+// updateBinding puts a consumer's answers in force, and leaves the rest to the
+// controller. It depends on no object of the provider's, who so cannot fail or stall it.
+func (m *Manager) updateBinding(txn *store.Txn, cluster logicalcluster.Name, binding, old *apisv1alpha2.APIBinding) error {
+	if export := m.Directory.Export(exportOf(binding)); keepFinalizer(binding) && checkExport(binding, export).error == nil {
+		withinRoom(binding, func() obstacle {
+			binding.Status.ExportPermissionClaims = export.Object.Spec.PermissionClaims
+			return copyExtraAnnotations(binding, export.Object)
+		})
 	}
-	await(store.LogicalClusters.Prefix(provider.ID, ""))
-	return provider.ID
+	applyClaims(binding)
+	if !m.Directory.Takes(txn, store.Place{Collection: store.Bindings.Collection, Cluster: cluster}) {
+		return nil
+	}
+	return workspace.RecordWithdrawals(txn, cluster, binding, old)
 }
 
 // readExport returns an export, or nil, and makes the transaction depend on it.
@@ -75,30 +86,36 @@ func missingExport(path, name string) error {
 	return fmt.Errorf("there is no APIExport %s in workspace %s", name, path)
 }
 
-// obstacle is why a binding is not all that its export offers.
-type obstacle struct {
-	condition conditionsv1alpha1.ConditionType
-	reason    string
-	error
+// keepFinalizer reports whether a binding still follows its export.
+func keepFinalizer(binding *apisv1alpha2.APIBinding) bool {
+	if binding.DeletionTimestamp == nil && !slices.Contains(binding.Finalizers, BindingFinalizer) {
+		binding.Finalizers = append(binding.Finalizers, BindingFinalizer)
+	}
+	return binding.DeletionTimestamp == nil
+}
+
+func exportOf(binding *apisv1alpha2.APIBinding) tenancy.ExportID {
+	return tenancy.ExportID{Cluster: logicalcluster.Name(binding.Status.APIExportClusterName), Name: binding.Spec.Reference.Export.Name}
 }
 
 // SettleBinding follows the export as far as it can. What is bound stays bound,
 // with its last schema, whatever becomes of the export: the objects are the consumer's.
 func (m *Manager) SettleBinding(txn *store.Txn, cluster logicalcluster.Name, binding *apisv1alpha2.APIBinding, await controller.Await) error {
 	defer applyClaims(binding)
-	if binding.DeletionTimestamp != nil {
+	if shedAnnotations(binding); !keepFinalizer(binding) {
 		return nil
 	}
-	if !slices.Contains(binding.Finalizers, BindingFinalizer) {
-		binding.Finalizers = append(binding.Finalizers, BindingFinalizer)
-	}
-	// The provider is fixed once found: permission to bind was given there, and
-	// not by whoever takes its path later.
+	// The status is the binding's pin. Only a server admin can have named a path that was free.
 	if binding.Status.APIExportClusterName == "" {
-		binding.Status.APIExportClusterName = m.providerOf(cluster, binding.Spec.Reference.Export.Path, await).String()
+		reference := pin.Reference{Path: binding.Spec.Reference.Export.Path}
+		binding.Status.APIExportClusterName = m.Pins.Follow(cluster, reference, pin.Pin{Maker: pin.ServerAdmins}, await).String()
 	}
 
-	blocked := m.bindExport(txn, cluster, binding, await)
+	export := m.readExport(txn, exportOf(binding), await)
+	blocked := checkExport(binding, export)
+	if blocked.error == nil {
+		blocked = withinRoom(binding, func() obstacle { return m.followExport(txn, cluster, binding, export, await) })
+	}
 	if blocked.condition == apisv1alpha2.APIExportValid {
 		report(binding, apisv1alpha2.APIExportValid, blocked.reason, blocked.error)
 	} else {
@@ -113,94 +130,4 @@ func (m *Manager) SettleBinding(txn *store.Txn, cluster logicalcluster.Name, bin
 	report(binding, apisv1alpha2.InitialBindingCompleted, blocked.reason, blocked.error)
 	report(binding, conditionsv1alpha1.ReadyCondition, blocked.reason, blocked.error)
 	return nil
-}
-
-// bindExport binds every resource that it can, and returns the first obstacle.
-func (m *Manager) bindExport(txn *store.Txn, cluster logicalcluster.Name, binding *apisv1alpha2.APIBinding, await controller.Await) obstacle {
-	reference := binding.Spec.Reference.Export
-	export := m.readExport(txn, tenancy.ExportID{Cluster: logicalcluster.Name(binding.Status.APIExportClusterName), Name: reference.Name}, await)
-	invalid := func(reason string, err error) obstacle { return obstacle{apisv1alpha2.APIExportValid, reason, err} }
-	switch {
-	case export == nil:
-		return invalid(apisv1alpha2.APIExportNotFoundReason, missingExport(reference.Path, reference.Name))
-	case export.Identity == "":
-		return invalid(apisv1alpha2.APIExportInvalidReferenceReason, fmt.Errorf("APIExport %s has no identity yet", reference.Name))
-	case slices.ContainsFunc(binding.Status.BoundResources, func(bound apisv1alpha2.BoundAPIResource) bool { return bound.Schema.IdentityHash != export.Identity }):
-		return invalid(apisv1alpha2.APIExportInvalidReferenceReason, fmt.Errorf("APIExport %s has another identity than the one that was bound", reference.Name))
-	}
-	binding.Status.ExportPermissionClaims = export.Object.Spec.PermissionClaims
-	copyExtraAnnotations(binding, export.Object)
-
-	await(store.Schemas.Prefix(export.ID.Cluster, ""))
-	var first obstacle
-	var taken []*apiset.Definition
-	for _, resource := range export.Object.Spec.Resources {
-		defined := m.Directory.Cluster(export.ID.Cluster).Schema(resource.Schema)
-		var blocked obstacle
-		if !defined.Defines(resource) {
-			blocked = invalid(apisv1alpha2.APIResourceSchemaInvalidReason,
-				fmt.Errorf("APIExport %s has no APIResourceSchema %s that defines %s", reference.Name, resource.Schema, resource.Name))
-		} else if blocked = m.bindResource(txn, cluster, binding, export.Identity, defined, taken, await); blocked.error == nil {
-			taken = append(taken, defined.Definition)
-		}
-		if first.error == nil {
-			first = blocked
-		}
-	}
-	return first
-}
-
-func (m *Manager) bindResource(txn *store.Txn, cluster logicalcluster.Name, binding *apisv1alpha2.APIBinding,
-	identity string, defined *directory.Schema, siblings []*apiset.Definition, await controller.Await,
-) obstacle {
-	definition, all := defined.Definition, &binding.Status.BoundResources
-	i := slices.IndexFunc(*all, func(bound apisv1alpha2.BoundAPIResource) bool {
-		return bound.Group == definition.Group && bound.Resource == definition.Resource
-	})
-	if i >= 0 && (*all)[i].Schema.UID == string(defined.UID) {
-		return obstacle{}
-	}
-
-	if i >= 0 { // writing the objects again can make them readable
-		await(store.Custom(definition.GroupResource, identity).Prefix(cluster, ""))
-	}
-	if err := m.checkReadable(m.Directory.Cluster(cluster), identity, definition); err != nil {
-		return obstacle{apisv1alpha2.BindingUpToDate, "IncompatibleSchema", err}
-	}
-	conflict := m.claimNames(txn, cluster, store.Bindings.Key(cluster, "", binding.Name), definition.Group, definition.Names, await)
-	for _, sibling := range siblings {
-		if name := sharedName(definition.Names, sibling.Names); name != "" && sibling.Group == definition.Group {
-			conflict = cmp.Or(conflict, fmt.Errorf("the export uses the name %q twice in group %s", name, definition.Group))
-		}
-	}
-	if conflict != nil {
-		return obstacle{apisv1alpha2.BindingUpToDate, apisv1alpha2.NamingConflictsReason, conflict}
-	}
-
-	// While the schema exists its pinned copy does, so the binding depends on it.
-	txn.Get(store.Schemas.Key(defined.Cluster, "", defined.Name))
-	if m.Directory.Cluster(defined.Cluster).Schema(defined.Name) != defined {
-		return obstacle{apisv1alpha2.APIExportValid, apisv1alpha2.APIResourceSchemaInvalidReason, fmt.Errorf("APIResourceSchema %s has been deleted", defined.Name)}
-	}
-	if i < 0 {
-		i, *all = len(*all), append(*all, apisv1alpha2.BoundAPIResource{Group: definition.Group, Resource: definition.Resource})
-	}
-	bound := &(*all)[i]
-	bound.Schema = apisv1alpha2.BoundAPIResourceSchema{Name: defined.Name, UID: string(defined.UID), IdentityHash: identity}
-	if !slices.Contains(bound.StorageVersions, definition.StorageVersion) {
-		bound.StorageVersions = append(bound.StorageVersions, definition.StorageVersion)
-	}
-	return obstacle{}
-}
-
-func copyExtraAnnotations(binding *apisv1alpha2.APIBinding, export *apisv1alpha2.APIExport) {
-	isExtra := func(key, _ string) bool {
-		return strings.HasPrefix(key, apisv1alpha1.AnnotationAPIExportExtraKeyPrefix)
-	}
-	maps.DeleteFunc(binding.Annotations, isExtra)
-	for key, value := range export.Annotations {
-		if isExtra(key, value) {
-			metav1.SetMetaDataAnnotation(&binding.ObjectMeta, key, value)
-		}
-	}
 }

@@ -1,10 +1,21 @@
 package export
 
 import (
+	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/authz"
+	"github.com/warren-gateway/warren/tenancy/directory"
+	"github.com/warren-gateway/warren/tenancy/kinds"
+	"github.com/warren-gateway/warren/tenancy/store"
 )
 
 // applyClaims works out what the export both asks for and has been granted. It
@@ -12,17 +23,18 @@ import (
 func applyClaims(binding *apisv1alpha2.APIBinding) {
 	var applied []apisv1alpha2.ScopedPermissionClaim
 	var unexpected error
+	asked := kinds.IndexClaims(binding.Status.ExportPermissionClaims)
 	for _, answer := range binding.Spec.PermissionClaims {
 		if answer.State != apisv1alpha2.ClaimAccepted {
 			continue
 		}
-		asked := slices.IndexFunc(binding.Status.ExportPermissionClaims, answer.EqualGRI)
-		if asked < 0 {
+		question, isAsked := asked[kinds.KeyOf(answer.PermissionClaim)]
+		if !isAsked {
 			unexpected = fmt.Errorf("the claim on %s is accepted, but the export does not make it", answer.String())
 			continue
 		}
 		claim := answer.ScopedPermissionClaim
-		if claim.Verbs = commonVerbs(claim.Verbs, binding.Status.ExportPermissionClaims[asked].Verbs); len(claim.Verbs) > 0 {
+		if claim.Verbs = commonVerbs(claim.Verbs, question.Verbs); len(claim.Verbs) > 0 {
 			applied = append(applied, claim)
 		}
 	}
@@ -39,5 +51,30 @@ func commonVerbs(a, b []string) []string {
 	case slices.Contains(b, "*"):
 		return a
 	}
-	return slices.DeleteFunc(slices.Clone(a), func(verb string) bool { return !slices.Contains(b, verb) })
+	other := sets.New(b...)
+	return slices.DeleteFunc(slices.Clone(a), func(verb string) bool { return !other.Has(verb) })
+}
+
+// markUnprovenClaims lists the claims on other exports' resources whose writer
+// could not bind that export. A claim that was once proven stays so.
+func (m *Manager) markUnprovenClaims(ctx context.Context, export, old *apisv1alpha2.APIExport) {
+	caller, _ := request.UserFrom(ctx)
+	proven := sets.New[string]()
+	if old != nil {
+		for _, claim := range old.Spec.PermissionClaims {
+			proven.Insert(claim.String())
+		}
+		proven.Delete(directory.UnprovenClaims(old)...)
+	}
+	var unproven []string
+	for _, claim := range export.Spec.PermissionClaims {
+		if kinds.IsReservedGroup(claim.Group) || proven.Has(claim.String()) || authz.IsServerAdmin(caller) {
+			continue
+		}
+		_, owner := m.Directory.Exported(schema.GroupResource{Group: claim.Group, Resource: claim.Resource}, claim.IdentityHash)
+		if owner == nil || !m.Authorizer.May(owner.ID.Cluster, caller, "bind", store.Exports.Resource(), owner.ID.Name) {
+			unproven = append(unproven, claim.String())
+		}
+	}
+	tenancy.Annotate(export, directory.UnprovenClaimsAnnotation, strings.Join(unproven, ","))
 }

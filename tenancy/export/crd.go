@@ -48,7 +48,7 @@ func (m *Manager) settleCRD(txn *store.Txn, cluster logicalcluster.Name, crd *ap
 		apihelpers.SetCRDCondition(crd, apiextensionsv1.CustomResourceDefinitionCondition{Type: condition, Status: status, Reason: reason, Message: message})
 	}
 	if !equality.Semantic.DeepEqual(crd.Spec.Names, crd.Status.AcceptedNames) {
-		if conflict := m.claimNames(txn, cluster, store.CRDs.Key(cluster, "", crd.Name), crd.Spec.Group, crd.Spec.Names, await); conflict != nil {
+		if conflict := m.rivalNames(txn, cluster, store.CRDs.Key(cluster, "", crd.Name), await)(crd.Spec.Group, crd.Spec.Names); conflict != nil {
 			set(apiextensionsv1.NamesAccepted, apiextensionsv1.ConditionFalse, "NamingConflict", conflict.Error())
 			if !apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
 				set(apiextensionsv1.Established, apiextensionsv1.ConditionFalse, "NotAccepted", "the resource is not served until its names are free")

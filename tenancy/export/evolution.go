@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/warren-gateway/warren/tenancy"
@@ -23,15 +24,22 @@ import (
 func (m *Manager) admitExport(ctx context.Context, export, old *apisv1alpha2.APIExport) error {
 	id := tenancy.ExportID{Cluster: tenancy.ClusterFrom(ctx), Name: export.Name}
 	consumers := sync.OnceValue(func() []*directory.Cluster { return m.Directory.Consumers(id) })
+	listed, identity := sets.New[string](), ""
+	if old != nil {
+		identity = old.Status.IdentityHash
+		for _, resource := range old.Spec.Resources {
+			listed.Insert(resource.Schema)
+		}
+	}
 	for i, resource := range export.Spec.Resources {
 		defined := m.Directory.Cluster(id.Cluster).Schema(resource.Schema)
-		if !defined.Defines(resource) ||
-			old != nil && slices.ContainsFunc(old.Spec.Resources, func(before apisv1alpha2.ResourceSchema) bool { return before.Schema == resource.Schema }) {
+		if !defined.Defines(resource) || listed.Has(resource.Schema) {
 			continue
 		}
 		for _, consumer := range consumers() {
 			source, _ := consumer.Source(defined.Definition.GroupResource)
-			if source.Binding == nil || source.Binding.Export != id {
+			// One that bound an earlier export of this name, with another identity, follows this one no more.
+			if source.Binding == nil || source.Binding.Export != id || identity != "" && source.Identity != identity {
 				continue
 			}
 			if err := m.checkReadable(consumer, source.Identity, defined.Definition); err != nil {

@@ -13,6 +13,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
@@ -26,6 +27,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/directory"
 	"github.com/warren-gateway/warren/tenancy/kinds"
+	"github.com/warren-gateway/warren/tenancy/pin"
 	"github.com/warren-gateway/warren/tenancy/registry"
 	"github.com/warren-gateway/warren/tenancy/store"
 	"github.com/warren-gateway/warren/tenancy/workspace"
@@ -41,6 +43,7 @@ type Manager struct {
 	Store      *store.Store
 	Directory  *directory.Directory
 	Authorizer *authz.Authorizer
+	Pins       *pin.Pins
 	// ExternalURL starts every published URL.
 	ExternalURL string
 }
@@ -75,7 +78,13 @@ func (m *Manager) exportKind() registry.API {
 	kind.Subresources = []registry.Subresource[*apisv1alpha2.APIExport]{registry.ServerStatus[*apisv1alpha2.APIExport]()}
 	kind.Prepare = func(ctx context.Context, export, old *apisv1alpha2.APIExport) {
 		m.Directory.AnnotatePath(tenancy.ClusterFrom(ctx), export)
-		if old != nil && (export.Spec.Identity == nil || export.Spec.Identity.SecretRef == nil) {
+		m.markUnprovenClaims(ctx, export, old)
+		if old == nil {
+			tenancy.Annotate(export, directory.IdentitySinceAnnotation, "")
+			return
+		}
+		tenancy.Annotate(export, directory.IdentitySinceAnnotation, old.Annotations[directory.IdentitySinceAnnotation])
+		if export.Spec.Identity == nil || export.Spec.Identity.SecretRef == nil {
 			export.Spec.Identity = old.Spec.Identity
 		}
 	}
@@ -150,6 +159,7 @@ func verifyIdentity(export *apisv1alpha2.APIExport, secret *corev1.Secret) error
 	sum := sha256.Sum256(secret.Data[identityEntry])
 	if hash := hex.EncodeToString(sum[:]); export.Status.IdentityHash == "" {
 		export.Status.IdentityHash = hash
+		tenancy.Annotate(export, directory.IdentitySinceAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
 	} else if export.Status.IdentityHash != hash {
 		return fmt.Errorf("the identity Secret %s no longer holds the key that the export was made with", name)
 	}

@@ -2,57 +2,80 @@ package export
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
+	"github.com/warren-gateway/warren/tenancy/apiset"
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
-// claimNames checks that no CRD or binding but the one at claimant serves any
-// of the names in a workspace, and makes the transaction fail if one comes to.
-func (m *Manager) claimNames(txn *store.Txn, id logicalcluster.Name, claimant, group string,
-	names apiextensionsv1.CustomResourceDefinitionNames, await controller.Await,
-) error {
-	for _, rivals := range []string{store.CRDs.Prefix(id, ""), store.Bindings.Prefix(id, "")} {
-		await(rivals)
-		txn.Unchanged(rivals)
-	}
-	cluster := m.Directory.Cluster(id)
-	if cluster == nil {
-		return fmt.Errorf("the workspace has been deleted")
-	}
-	for _, source := range cluster.Sources {
-		if source.Definition.Group != group || source.Key(id) == claimant {
-			continue
-		}
-		if name := sharedName(names, source.Definition.Names); name != "" {
-			holder := "CustomResourceDefinition " + source.Definition.String()
-			if source.Binding != nil {
-				holder = "APIBinding " + source.Binding.Name
-			}
-			return fmt.Errorf("the name %q in group %s is already served by %s", name, group, holder)
-		}
-	}
-	return nil
+// groupName is one by which clients could not tell two resources of a group apart.
+type groupName struct {
+	group, name string
+	isKind      bool
 }
 
-// sharedName returns a name by which clients could not tell two resources of one group apart.
-func sharedName(a, b apiextensionsv1.CustomResourceDefinitionNames) string {
-	resourceNames := func(n apiextensionsv1.CustomResourceDefinitionNames) []string {
-		return append([]string{n.Plural, n.Singular}, n.ShortNames...)
+func groupNames(group string, names apiextensionsv1.CustomResourceDefinitionNames) []groupName {
+	var all []groupName
+	for _, name := range append([]string{names.Plural, names.Singular}, names.ShortNames...) {
+		all = append(all, groupName{group, name, false})
 	}
-	for _, name := range resourceNames(a) {
-		if slices.Contains(resourceNames(b), name) {
-			return name
+	return append(all, groupName{group, names.Kind, true}, groupName{group, names.ListKind, true})
+}
+
+// takenNames says what holds each name.
+type takenNames map[groupName]string
+
+func (t takenNames) add(definition *apiset.Definition, holder string) {
+	for _, name := range groupNames(definition.Group, definition.Names) {
+		t[name] = holder
+	}
+}
+
+// find returns the first of some names that is taken, or nothing.
+func (t takenNames) find(group string, names apiextensionsv1.CustomResourceDefinitionNames) (name, holder string) {
+	for _, wanted := range groupNames(group, names) {
+		if holder, taken := t[wanted]; taken {
+			return wanted.name, holder
 		}
 	}
-	for _, kind := range []string{a.Kind, a.ListKind} {
-		if kind == b.Kind || kind == b.ListKind {
-			return kind
+	return "", ""
+}
+
+// claimNames checks that nothing else serves any of the names in a workspace,
+// and makes the transaction fail if something comes to.
+type claimNames func(group string, names apiextensionsv1.CustomResourceDefinitionNames) error
+
+// rivalNames returns the claimNames of the CRD or binding at claimant. It
+// looks through the workspace once for each group, however many names are claimed.
+func (m *Manager) rivalNames(txn *store.Txn, id logicalcluster.Name, claimant string, await controller.Await) claimNames {
+	taken, indexed := takenNames{}, map[string]bool{}
+	return func(group string, names apiextensionsv1.CustomResourceDefinitionNames) error {
+		for _, rivals := range []string{store.CRDs.Prefix(id, ""), store.Bindings.Prefix(id, "")} {
+			await(rivals)
+			txn.Unchanged(rivals)
 		}
+		cluster := m.Directory.Cluster(id)
+		if cluster == nil {
+			return fmt.Errorf("the workspace has been deleted")
+		}
+		if !indexed[group] {
+			indexed[group] = true
+			for _, source := range cluster.Sources {
+				switch {
+				case source.Definition.Group != group, source.Key(id) == claimant:
+				case source.Binding != nil:
+					taken.add(source.Definition, "APIBinding "+source.Binding.Name)
+				default:
+					taken.add(source.Definition, "CustomResourceDefinition "+source.Definition.String())
+				}
+			}
+		}
+		if name, holder := taken.find(group, names); name != "" {
+			return fmt.Errorf("the name %q in group %s is already served by %s", name, group, holder)
+		}
+		return nil
 	}
-	return ""
 }

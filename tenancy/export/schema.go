@@ -46,9 +46,15 @@ func (m *Manager) unpin(ctx context.Context, key string, await controller.Await)
 	if m.Directory.Cluster(pinned.Cluster).Schema(pinned.Name) == pinned {
 		return nil
 	}
-	await(string(store.Bindings.Collection))
-	if _, used := m.Directory.Schema(uid); used {
-		return nil
+	// One user is enough to wait for, once it is seen to bind the schema after the await.
+	for {
+		_, user := m.Directory.Schema(uid)
+		if user == "" {
+			break
+		}
+		if await(store.Bindings.Prefix(user, "")); m.Directory.Cluster(user).Binds(uid) {
+			return nil
+		}
 	}
 	_, err := m.Store.Do(ctx, func(txn *store.Txn) error {
 		txn.Delete(key)

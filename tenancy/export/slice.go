@@ -12,6 +12,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/kinds"
+	"github.com/warren-gateway/warren/tenancy/pin"
 	"github.com/warren-gateway/warren/tenancy/registry"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
@@ -23,10 +24,26 @@ func (m *Manager) sliceKind() registry.API {
 		if old != nil {
 			return nil // the reference is immutable
 		}
-		return m.Authorizer.CheckBind(ctx, slice.Spec.APIExport.Path, slice.Spec.APIExport.Name)
+		_, err := m.Authorizer.CheckBind(ctx, slice.Spec.APIExport.Path, slice.Spec.APIExport.Name)
+		return err
 	}
-	kind.Commit = controller.OnCommit(m.settleSlice)
+	kind.Commit = m.commitSlice
 	return kind
+}
+
+func (m *Manager) commitSlice(ctx context.Context, txn *store.Txn, slice, old *apisv1alpha1.APIExportEndpointSlice) error {
+	if old != nil {
+		return nil // all that a client can change leaves the status as it is
+	}
+	here := tenancy.ClusterFrom(ctx)
+	pins, err := pin.Slices.Write(txn, here, slice.Name, nil, []pin.Reference{pin.OfSlice(slice)}, func(to pin.Reference) (pin.Pin, error) {
+		provider, err := m.Authorizer.CheckBind(ctx, to.Path, to.Name)
+		return m.Pins.To(ctx, here, to.Path, provider), err
+	})
+	if err == nil {
+		m.followSlice(txn, here, slice, pins, controller.Never)
+	}
+	return err
 }
 
 // addSlice gives an export the endpoint slice of its own name.
@@ -49,14 +66,21 @@ func (m *Manager) addSlice(txn *store.Txn, cluster logicalcluster.Name, export *
 }
 
 func (m *Manager) settleSlice(txn *store.Txn, cluster logicalcluster.Name, slice *apisv1alpha1.APIExportEndpointSlice, await controller.Await) error {
-	reference := slice.Spec.APIExport
-	id := tenancy.ExportID{Cluster: m.providerOf(cluster, reference.Path, await), Name: reference.Name}
+	pins, err := m.Pins.Settle(txn, pin.Slices, cluster, slice.Name, await)
+	if err == nil {
+		m.followSlice(txn, cluster, slice, pins, await)
+	}
+	return err
+}
+
+func (m *Manager) followSlice(txn *store.Txn, cluster logicalcluster.Name, slice *apisv1alpha1.APIExportEndpointSlice, pins pin.Set, await controller.Await) {
+	reference := pin.OfSlice(slice)
+	id := tenancy.ExportID{Cluster: m.Pins.Follow(cluster, reference, pins[reference], await), Name: reference.Name}
 	var problem error
 	if m.readExport(txn, id, await) == nil {
 		problem = missingExport(reference.Path, reference.Name)
 	}
 	m.publish(slice, id, problem)
-	return nil
 }
 
 func (m *Manager) publish(slice *apisv1alpha1.APIExportEndpointSlice, id tenancy.ExportID, problem error) {

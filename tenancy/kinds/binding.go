@@ -9,6 +9,7 @@ import (
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
 	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -51,21 +52,39 @@ func validateBinding(ctx context.Context, binding, old *apisv1alpha2.APIBinding)
 	if export == nil {
 		return field.ErrorList{field.Required(exportAt, "")}
 	}
-	errs := slices.Concat(validateReference(exportAt, export.Path, nameField, export.Name), validateKept(binding), validateConsent(binding))
-	var oldAnswers []apisv1alpha2.AcceptablePermissionClaim
-	if old != nil {
-		errs = append(errs, apivalidation.ValidateImmutableField(binding.Spec.Reference, old.Spec.Reference, at)...)
-		oldAnswers = old.Spec.PermissionClaims
+	var errs field.ErrorList
+	if old == nil {
+		errs, old = validateReference(exportAt, export.Path, nameField, export.Name), &apisv1alpha2.APIBinding{}
+	} else {
+		errs = apivalidation.ValidateImmutableField(binding.Spec.Reference, old.Spec.Reference, at)
+	}
+	return slices.Concat(errs, validateKept(binding, old), validateConsent(binding), validateAnswers(binding.Spec.PermissionClaims, old.Spec.PermissionClaims))
+}
+
+// validateAnswers takes a stored claim as it is, since a type may have put it
+// there, and it must not keep the consumer from rejecting this or another one.
+func validateAnswers(answers, old []apisv1alpha2.AcceptablePermissionClaim) field.ErrorList {
+	errs := limitAnswers(answers, old)
+	if len(errs) > 0 {
+		return errs
+	}
+	stored, answered := map[ClaimKey]apisv1alpha2.ScopedPermissionClaim{}, seen[ClaimKey]{}
+	for _, answer := range old {
+		stored[KeyOf(answer.PermissionClaim)] = answer.ScopedPermissionClaim
 	}
 	states := []apisv1alpha2.AcceptablePermissionClaimState{apisv1alpha2.ClaimAccepted, apisv1alpha2.ClaimRejected}
-	for i, answer := range binding.Spec.PermissionClaims {
-		at := field.NewPath("spec", "permissionClaims").Index(i)
-		same := func(other apisv1alpha2.AcceptablePermissionClaim) bool { return other.EqualGRI(answer.PermissionClaim) }
-		errs = slices.Concat(errs, validateClaim(at, answer.PermissionClaim), validateClaimSelector(at.Child("selector"), answer.Selector),
-			check(slices.Contains(states, answer.State), field.NotSupported(at.Child("state"), answer.State, states)),
-			check(!slices.ContainsFunc(binding.Spec.PermissionClaims[:i], same), field.Duplicate(at, answer.String())))
-		if before := slices.IndexFunc(oldAnswers, same); before >= 0 {
-			errs = append(errs, apivalidation.ValidateImmutableField(answer.Selector, oldAnswers[before].Selector, at.Child("selector"))...)
+	for i, answer := range answers {
+		at, key := field.NewPath("spec", "permissionClaims").Index(i), KeyOf(answer.PermissionClaim)
+		errs = append(errs, check(slices.Contains(states, answer.State), field.NotSupported(at.Child("state"), answer.State, states))...)
+		errs = append(errs, check(answered.first(key), field.Duplicate(at, answer.String()))...)
+		before, known := stored[key]
+		if !known || !equality.Semantic.DeepEqual(answer.PermissionClaim, before.PermissionClaim) {
+			errs = append(errs, validateClaim(at, answer.PermissionClaim)...)
+		}
+		if known {
+			errs = append(errs, apivalidation.ValidateImmutableField(answer.Selector, before.Selector, at.Child("selector"))...)
+		} else {
+			errs = append(errs, validateClaimSelector(at.Child("selector"), answer.Selector)...)
 		}
 	}
 	return errs

@@ -3,13 +3,13 @@ package kinds
 import (
 	"cmp"
 	"context"
+	"reflect"
 	"slices"
 	"strings"
 
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
-	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -25,8 +25,12 @@ func APIExport() *registry.Kind[*apisv1alpha2.APIExport] {
 	older.Categories, oldest.GroupVersion = kind.Categories, kcpDev
 	kind.Spellings = []registry.Spelling{older, oldest}
 	kind.Default = defaultExport
-	kind.Validate = func(_ context.Context, export, _ *apisv1alpha2.APIExport) field.ErrorList {
-		return append(validateExportSpec(field.NewPath("spec"), export.Spec), validateKept(export)...)
+	kind.Validate = func(_ context.Context, export, old *apisv1alpha2.APIExport) field.ErrorList {
+		old = cmp.Or(old, &apisv1alpha2.APIExport{})
+		if errs := limitExport(export, old); len(errs) > 0 {
+			return errs
+		}
+		return append(validateExportSpec(field.NewPath("spec"), export.Spec, IndexClaims(old.Spec.PermissionClaims)), validateKept(export, old)...)
 	}
 	return kind
 }
@@ -39,17 +43,17 @@ func defaultExport(export *apisv1alpha2.APIExport) {
 	}
 }
 
-func validateExportSpec(at *field.Path, spec apisv1alpha2.APIExportSpec) field.ErrorList {
+func validateExportSpec(at *field.Path, spec apisv1alpha2.APIExportSpec, oldClaims map[ClaimKey]apisv1alpha2.PermissionClaim) field.ErrorList {
 	var errs field.ErrorList
+	offered, claimed := seen[apisv1alpha2.GroupResource]{}, seen[apisv1alpha2.GroupResource]{}
 	for i, resource := range spec.Resources {
 		at, name := at.Child("resources").Index(i), resource.Name+"."+cmp.Or(resource.Group, "core")
 		_, afterPrefix, _ := strings.Cut(resource.Schema, ".")
-		repeated := slices.ContainsFunc(spec.Resources[:i], func(r apisv1alpha2.ResourceSchema) bool { return r.Name == resource.Name && r.Group == resource.Group })
-		errs = slices.Concat(errs,
+		errs = append(errs, slices.Concat(
 			check(afterPrefix == name && len(validation.IsDNS1123Subdomain(resource.Schema)) == 0, field.Invalid(at.Child("schema"), resource.Schema, "must be <prefix>.<plural>.<group>, naming this resource")),
-			check(!slices.Contains(reservedGroups, resource.Group), field.Invalid(at.Child("group"), resource.Group, "warren itself serves this group")),
-			check(!repeated, field.Duplicate(at, name)),
-			check(resource.Storage.Virtual == nil, field.Forbidden(at.Child("storage", "virtual"), "operation not supported: the only storage is crd")))
+			check(!IsReservedGroup(resource.Group), field.Invalid(at.Child("group"), resource.Group, "warren itself serves this group")),
+			check(offered.first(apisv1alpha2.GroupResource{Group: resource.Group, Resource: resource.Name}), field.Duplicate(at, name)),
+			check(resource.Storage.Virtual == nil, field.Forbidden(at.Child("storage", "virtual"), "operation not supported: the only storage is crd")))...)
 	}
 	if spec.Identity != nil && spec.Identity.SecretRef != nil {
 		secret := spec.Identity.SecretRef
@@ -61,29 +65,15 @@ func validateExportSpec(at *field.Path, spec apisv1alpha2.APIExportSpec) field.E
 	}
 	for i, claim := range spec.PermissionClaims {
 		at := at.Child("permissionClaims").Index(i)
-		repeated := slices.ContainsFunc(spec.PermissionClaims[:i], func(c apisv1alpha2.PermissionClaim) bool { return c.GroupResource == claim.GroupResource })
-		errs = slices.Concat(errs, validateClaim(at, claim), check(!repeated, field.Duplicate(at, claim.String())),
-			check(claim.IdentityHash != "" || slices.Contains(reservedGroups, claim.Group),
-				field.Required(at.Child("identityHash"), "a claim on another export's resource names that export's identity")))
+		errs = append(errs, check(claimed.first(claim.GroupResource), field.Duplicate(at, claim.String()))...)
+		if before, known := oldClaims[KeyOf(claim)]; known && reflect.DeepEqual(claim, before) {
+			continue
+		}
+		errs = append(errs, validateClaim(at, claim)...)
+		errs = append(errs, check(claim.IdentityHash != "" || IsReservedGroup(claim.Group),
+			field.Required(at.Child("identityHash"), "a claim on another export's resource names that export's identity"))...)
 	}
 	return errs
-}
-
-func validateClaim(at *field.Path, claim apisv1alpha2.PermissionClaim) field.ErrorList {
-	errs := slices.Concat(
-		check(len(validation.IsDNS1035Label(claim.Resource)) == 0, field.Invalid(at.Child("resource"), claim.Resource, "must be the plural name of a resource")),
-		check(claim.Group == "" || len(validation.IsDNS1123Subdomain(claim.Group)) == 0, field.Invalid(at.Child("group"), claim.Group, "must be an API group")),
-		check(len(claim.Verbs) > 0, field.Required(at.Child("verbs"), "")))
-	if claim.DefaultSelector != nil {
-		errs = append(errs, validateClaimSelector(at.Child("defaultSelector"), *claim.DefaultSelector)...)
-	}
-	return errs
-}
-
-func validateClaimSelector(at *field.Path, selector apisv1alpha2.PermissionClaimSelector) field.ErrorList {
-	byLabel := len(selector.MatchLabels)+len(selector.MatchExpressions) > 0
-	return append(check(selector.MatchAll != byLabel, field.Invalid(at, selector, "set either matchAll, or matchLabels and matchExpressions")),
-		metavalidation.ValidateLabelSelector(&selector.LabelSelector, metavalidation.LabelSelectorValidationOptions{}, at)...)
 }
 
 // APIExportEndpointSlice describes APIExportEndpointSlices.

@@ -27,8 +27,11 @@ var reservedGroups = []string{
 	"authentication.k8s.io", "authorization.k8s.io", "coordination.k8s.io", "discovery.k8s.io", "events.k8s.io", rbacv1.GroupName,
 }
 
+// IsReservedGroup reports whether only built-in kinds can be in a group.
+func IsReservedGroup(group string) bool { return slices.Contains(reservedGroups, group) }
+
 func validateGroup(group string) field.ErrorList {
-	if slices.Contains(reservedGroups, group) {
+	if IsReservedGroup(group) {
 		return field.ErrorList{field.Invalid(field.NewPath("spec", "group"), group, "warren itself serves this group; use a domain of your own")}
 	}
 	return nil

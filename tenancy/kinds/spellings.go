@@ -24,11 +24,21 @@ const (
 	olderClaims = apisv1alpha2.PermissionClaimsV1Alpha1Annotation
 )
 
-// convert runs a conversion of the SDK. Annotations that it cannot read are
-// passed on for validateKept to refuse, because apply answers a failed conversion with a 500.
-func convert[In, Out store.Object](in In, sdk func(In, Out, conversion.Scope) error) (Out, error) {
+// maxPairs bounds the work of the SDK, which compares each claim in an annotation
+// with each in the object, and does so before anything is validated.
+const maxPairs = 20_000_000
+
+// convert runs a conversion of the SDK on an object that lists some claims. Annotations that it
+// cannot read, or not in time, are passed on for validateKept to refuse, because apply answers a failed conversion with a 500.
+func convert[In, Out store.Object](in In, claims int, sdk func(In, Out, conversion.Scope) error) (Out, error) {
+	var mostKept int
+	for key, value := range in.GetAnnotations() {
+		if strings.HasPrefix(key, keptPrefix) {
+			mostKept += strings.Count(value, ",")
+		}
+	}
 	out := store.New[Out]()
-	if sdk(in, out, nil) == nil {
+	if int64(mostKept)*int64(claims) <= maxPairs && sdk(in, out, nil) == nil {
 		return out, nil
 	}
 	bare, out := in.DeepCopyObject().(In), store.New[Out]()
@@ -57,17 +67,19 @@ func keep[Claim any](object metav1.Object, key string, claims []Claim) {
 
 // validateKept refuses annotations that would make an object unreadable in
 // v1alpha1, or change its meaning when it is written back from there.
-func validateKept(object metav1.Object) field.ErrorList {
+func validateKept(object, old metav1.Object) field.ErrorList {
 	var errs field.ErrorList
 	at := field.NewPath("metadata", "annotations")
 	for _, key := range slices.Sorted(maps.Keys(object.GetAnnotations())) {
 		errs = append(errs, check(key == olderClaims || !strings.HasPrefix(key, keptPrefix),
 			field.Forbidden(at.Key(key), "the server writes this into v1alpha1 objects; send it back unchanged in that version, or leave it out"))...)
 	}
-	if _, err := kept[apisv1alpha1.AcceptablePermissionClaim](object, olderClaims); err != nil {
+	claims, err := kept[apisv1alpha1.AcceptablePermissionClaim](object, olderClaims)
+	if err != nil {
 		errs = append(errs, field.Invalid(at.Key(olderClaims), field.OmitValueType{}, err.Error()))
 	}
-	return errs
+	before, _ := kept[apisv1alpha1.AcceptablePermissionClaim](old, olderClaims) // it was checked when it was stored
+	return append(errs, limitCount(at.Key(olderClaims), len(claims), len(before), maxAnswers)...)
 }
 
 func hasResourceSelector(claim apisv1alpha1.PermissionClaim) bool {
@@ -83,7 +95,7 @@ func exportFromV1alpha1(in *apisv1alpha1.APIExport) (*apisv1alpha2.APIExport, er
 	// The SDK fails on a malformed schema name, which is for validation to explain.
 	rest := *in
 	rest.Spec.LatestResourceSchemas = nil
-	out, err := convert(&rest, apisv1alpha2.Convert_v1alpha1_APIExport_To_v1alpha2_APIExport)
+	out, err := convert(&rest, len(in.Spec.PermissionClaims), apisv1alpha2.Convert_v1alpha1_APIExport_To_v1alpha2_APIExport)
 	for _, name := range in.Spec.LatestResourceSchemas {
 		_, afterPrefix, _ := strings.Cut(name, ".")
 		plural, group, _ := strings.Cut(afterPrefix, ".")
@@ -103,7 +115,7 @@ func exportToV1alpha1(in *apisv1alpha2.APIExport) (*apisv1alpha1.APIExport, erro
 	// Apply converts objects that lack their defaults, and the SDK would not list a resource without storage.
 	in = in.DeepCopy()
 	defaultExport(in)
-	out, err := convert(in, apisv1alpha2.Convert_v1alpha2_APIExport_To_v1alpha1_APIExport)
+	out, err := convert(in, len(in.Spec.PermissionClaims), apisv1alpha2.Convert_v1alpha2_APIExport_To_v1alpha1_APIExport)
 	for i, claim := range out.Spec.PermissionClaims {
 		out.Spec.PermissionClaims[i].All = !hasResourceSelector(claim)
 	}
@@ -114,19 +126,20 @@ func exportToV1alpha1(in *apisv1alpha2.APIExport) (*apisv1alpha1.APIExport, erro
 }
 
 func bindingFromV1alpha1(in *apisv1alpha1.APIBinding) (*apisv1alpha2.APIBinding, error) {
-	out, err := convert(in, apisv1alpha2.Convert_v1alpha1_APIBinding_To_v1alpha2_APIBinding)
+	claims := len(in.Spec.PermissionClaims) + len(in.Status.ExportPermissionClaims) + len(in.Status.AppliedPermissionClaims)
+	out, err := convert(in, claims, apisv1alpha2.Convert_v1alpha1_APIBinding_To_v1alpha2_APIBinding)
 	answers, _ := kept[apisv1alpha2.PermissionClaim](in, apisv1alpha2.AcceptablePermissionClaimsAnnotation) // validateKept reports it
+	byKey := IndexClaims(answers)
 	for i, answer := range out.Spec.PermissionClaims {
-		if at := slices.IndexFunc(answers, answer.EqualGRI); at >= 0 {
-			out.Spec.PermissionClaims[i].DefaultSelector = answers[at].DefaultSelector
-		}
+		out.Spec.PermissionClaims[i].DefaultSelector = byKey[KeyOf(answer.PermissionClaim)].DefaultSelector
 	}
 	forgetOutdatedClaims(out)
 	return out, err
 }
 
 func bindingToV1alpha1(in *apisv1alpha2.APIBinding) (*apisv1alpha1.APIBinding, error) {
-	out, err := convert(in, apisv1alpha2.Convert_v1alpha2_APIBinding_To_v1alpha1_APIBinding)
+	claims := len(in.Spec.PermissionClaims) + len(in.Status.ExportPermissionClaims) + len(in.Status.AppliedPermissionClaims)
+	out, err := convert(in, claims, apisv1alpha2.Convert_v1alpha2_APIBinding_To_v1alpha1_APIBinding)
 	if answers := slices.DeleteFunc(slices.Clone(in.Spec.PermissionClaims), func(answer apisv1alpha2.AcceptablePermissionClaim) bool {
 		return answer.Selector.MatchAll && !needsKeeping(answer.PermissionClaim)
 	}); len(answers) > 0 {
@@ -144,10 +157,12 @@ func forgetOutdatedClaims(binding *apisv1alpha2.APIBinding) {
 	if err != nil {
 		return // validateKept reports it
 	}
+	accepted := map[ClaimKey]bool{}
+	for _, now := range binding.Spec.PermissionClaims {
+		accepted[KeyOf(now.PermissionClaim)] = now.State == apisv1alpha2.ClaimAccepted
+	}
 	keep(binding, olderClaims, slices.DeleteFunc(answers, func(older apisv1alpha1.AcceptablePermissionClaim) bool {
-		return older.State != apisv1alpha1.ClaimAccepted && slices.ContainsFunc(binding.Spec.PermissionClaims, func(now apisv1alpha2.AcceptablePermissionClaim) bool {
-			return now.State == apisv1alpha2.ClaimAccepted && now.Group == older.Group && now.Resource == older.Resource && now.IdentityHash == older.IdentityHash
-		})
+		return older.State != apisv1alpha1.ClaimAccepted && accepted[ClaimKey{older.Group, older.Resource, older.IdentityHash}]
 	}))
 }
 

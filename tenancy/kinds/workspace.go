@@ -1,6 +1,7 @@
 package kinds
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -74,7 +75,10 @@ func WorkspaceType() *registry.Kind[*tenancyv1alpha1.WorkspaceType] {
 			t.Spec.DefaultChildWorkspaceType = &tenancyv1alpha1.WorkspaceTypeReference{Path: "root", Name: "universal"}
 		}
 	}
-	kind.Validate = func(_ context.Context, t, _ *tenancyv1alpha1.WorkspaceType) field.ErrorList {
+	kind.Validate = func(_ context.Context, t, old *tenancyv1alpha1.WorkspaceType) field.ErrorList {
+		if errs := limitType(field.NewPath("spec"), t.Spec, cmp.Or(old, &tenancyv1alpha1.WorkspaceType{}).Spec); len(errs) > 0 {
+			return errs
+		}
 		return validateTypeSpec(field.NewPath("spec"), t.Spec)
 	}
 	return kind

@@ -13,12 +13,12 @@ import (
 	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
 	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/warren-gateway/warren/tenancy"
-	"github.com/warren-gateway/warren/tenancy/authz"
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/directory"
+	"github.com/warren-gateway/warren/tenancy/pin"
+	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
@@ -34,31 +34,38 @@ func (b defaultBinding) unavailable() bool {
 	return b.export == nil || b.export.Identity == "" || len(b.export.Definitions) < len(b.export.Object.Spec.Resources)
 }
 
-func (m *Manager) defaultBindings(types []*tenancyv1alpha1.WorkspaceType) []defaultBinding {
-	var wanted []defaultBinding
+// defaultBindings looks up what types ask for, and awaits the exports that are unavailable.
+func (m *Manager) defaultBindings(types []*pinnedType, await controller.Await) []defaultBinding {
+	var all []defaultBinding
 	for _, t := range types {
 		for _, listed := range t.Spec.DefaultAPIBindings {
-			path := cmp.Or(listed.Path, t.Annotations[tenancy.PathAnnotation])
-			wanted = append(wanted, defaultBinding{
-				ExportBindingReference: apisv1alpha2.ExportBindingReference{Path: path, Name: listed.Export},
-				export:                 m.Directory.Resolve(logicalcluster.NewPath(path)).Export(listed.Export),
-				maintained:             ptr.Deref(t.Spec.DefaultAPIBindingLifecycle, "") == tenancyv1alpha1.APIBindingLifecycleModeMaintain,
-			})
+			id := tenancy.ExportID{Cluster: m.follow(t, pin.ToDefaultBinding(listed), await), Name: listed.Export}
+			wanted := defaultBinding{
+				ExportBindingReference: apisv1alpha2.ExportBindingReference{Path: cmp.Or(listed.Path, t.Annotations[tenancy.PathAnnotation]), Name: listed.Export},
+				export:                 m.Directory.Export(id),
+				maintained:             t.maintains(),
+			}
+			if wanted.unavailable() && id.Cluster != "" {
+				await(store.Exports.Key(id.Cluster, "", id.Name))
+				await(store.Schemas.Prefix(id.Cluster, ""))
+				wanted.export = m.Directory.Export(id)
+			}
+			all = append(all, wanted)
 		}
 	}
-	return wanted
+	return all
 }
 
 // usable leaves out the extended types whose bindings a workspace's creator may
 // not use. Extending a type once its workspace is made must not gain them.
-func (m *Manager) usable(id logicalcluster.Name, lineage []*tenancyv1alpha1.WorkspaceType) []*tenancyv1alpha1.WorkspaceType {
-	return slices.DeleteFunc(slices.Clone(lineage), func(t *tenancyv1alpha1.WorkspaceType) bool {
+func (m *Manager) usable(id logicalcluster.Name, lineage []*pinnedType) []*pinnedType {
+	self := m.lazySelf(id)
+	return slices.DeleteFunc(slices.Clone(lineage), func(t *pinnedType) bool {
 		if t == lineage[0] || len(t.Spec.DefaultAPIBindings) == 0 {
 			return false
 		}
-		self, _ := store.LogicalClusters.Get(m.Store, id, "", corev1alpha1.LogicalClusterName) // an unreadable one gets nothing
 		// The type of root and of homes is not a tenant's choice.
-		return self == nil || self.Spec.Owner != nil && !m.mayUse(authz.Creator(self.Spec.CreatedBy), t)
+		return self() == nil || self().Spec.Owner != nil && !m.creatorMayUse(self(), t.home, t.Name)
 	})
 }
 
@@ -69,7 +76,7 @@ func (m *Manager) bindDefaults(ctx context.Context, id logicalcluster.Name, furn
 	if cluster == nil || cluster.Deleting {
 		return nil
 	}
-	types, _ := m.lineage(typeOf(cluster), await) // a type that is gone asks for nothing
+	types, _ := m.lineageOf(cluster, await) // a type that is gone asks for nothing
 	selfKey := store.LogicalClusters.Key(id, "", corev1alpha1.LogicalClusterName)
 	var holdsUp bool
 	if cluster.Phase == corev1alpha1.LogicalClusterPhaseInitializing {
@@ -79,20 +86,12 @@ func (m *Manager) bindDefaults(ctx context.Context, id logicalcluster.Name, furn
 		}
 		holdsUp = slices.Contains(self.Status.Initializers, tenancyv1alpha1.WorkspaceAPIBindingsInitializer)
 	}
-	if holdsUp {
-		await(string(store.Exports.Collection))
-		await(string(store.Schemas.Collection))
-	}
+	types = slices.DeleteFunc(m.usable(id, types), func(t *pinnedType) bool { return furnished && !holdsUp && !t.maintains() })
 
 	var pending []string
-	for _, wanted := range m.defaultBindings(m.usable(id, types)) {
-		if furnished && !holdsUp && !wanted.maintained {
-			continue
-		}
+	for _, wanted := range m.defaultBindings(types, await) {
 		if wanted.unavailable() {
 			pending = append(pending, wanted.Path+":"+wanted.Name)
-			await(string(store.Exports.Collection))
-			await(string(store.Schemas.Collection))
 			continue
 		}
 		if wanted.maintained {
@@ -108,7 +107,7 @@ func (m *Manager) bindDefaults(ctx context.Context, id logicalcluster.Name, furn
 	return store.LogicalClusters.Update(ctx, m.Store, selfKey, func(txn *store.Txn, self *corev1alpha1.LogicalCluster) error {
 		if len(pending) > 0 {
 			conditions.MarkFalse(self, tenancyv1alpha1.WorkspaceAPIBindingsInitialized, tenancyv1alpha1.WorkspaceInitializedWaitingOnAPIBindings,
-				conditionsv1alpha1.ConditionSeverityWarning, "waiting for the APIExports %v to exist, with an identity and all their schemas", pending)
+				conditionsv1alpha1.ConditionSeverityWarning, "waiting for the APIExports [%s] to exist, with an identity and all their schemas", status.List(pending))
 		} else {
 			conditions.MarkTrue(self, tenancyv1alpha1.WorkspaceAPIBindingsInitialized)
 			self.Status.Initializers = slices.DeleteFunc(self.Status.Initializers, func(entry corev1alpha1.LogicalClusterInitializer) bool {
@@ -119,30 +118,33 @@ func (m *Manager) bindDefaults(ctx context.Context, id logicalcluster.Name, furn
 	})
 }
 
-// bind makes one default binding, unless the workspace has its own to that
-// export. It accepts every claim that has no answer yet.
-func (m *Manager) bind(txn *store.Txn, id logicalcluster.Name, wanted defaultBinding) error {
+// defaultBindingName is the name under which a type binds an export in a workspace.
+func defaultBindingName(id logicalcluster.Name, export apisv1alpha2.ExportBindingReference) string {
 	const maxNameLength, suffixLength = 253, 5
-	name := fmt.Sprintf("%.*s-%s", maxNameLength-1-suffixLength, wanted.Name, digest(id.String() + " " + wanted.Path + ":" + wanted.Name)[:suffixLength])
+	return fmt.Sprintf("%.*s-%s", maxNameLength-1-suffixLength, export.Name, directory.Digest(id.String() + " " + export.Path + ":" + export.Name)[:suffixLength])
+}
+
+// bind makes one default binding, unless the workspace has its own to that export.
+func (m *Manager) bind(txn *store.Txn, id logicalcluster.Name, wanted defaultBinding) error {
 	if !m.Directory.Takes(txn, store.Place{Collection: store.Bindings.Collection, Cluster: id}) {
 		return nil
 	}
+	name, provider := defaultBindingName(id, wanted.ExportBindingReference), wanted.export.ID.Cluster.String()
 	binding, err := store.Bindings.Get(txn, id, "", name)
-	if err != nil || binding == nil && m.Directory.Cluster(id).BindingTo(wanted.export.ID) != nil {
+	switch {
+	case err != nil:
 		return err
-	}
-	if binding == nil {
+	case binding == nil && m.Directory.Cluster(id).BindingTo(wanted.export.ID) != nil:
+		return nil
+	case binding == nil:
 		binding = &apisv1alpha2.APIBinding{ObjectMeta: metav1.ObjectMeta{Name: name, Generation: 1}}
-		binding.Spec.Reference.Export = &wanted.ExportBindingReference
+		binding.Spec.Reference.Export, binding.Status.APIExportClusterName = &wanted.ExportBindingReference, provider
 		m.Directory.AnnotatePath(id, binding)
+	case binding.DeletionTimestamp != nil, binding.Status.APIExportClusterName != provider, binding.Spec.Reference.Export.Name != wanted.Name:
+		return nil // this export's claims are not for that binding to accept
 	}
-	for _, claim := range wanted.export.Object.Spec.PermissionClaims {
-		if !slices.ContainsFunc(binding.Spec.PermissionClaims, func(answer apisv1alpha2.AcceptablePermissionClaim) bool { return answer.EqualGRI(claim) }) {
-			selector := ptr.Deref(claim.DefaultSelector, apisv1alpha2.PermissionClaimSelector{MatchAll: true})
-			binding.Spec.PermissionClaims = append(binding.Spec.PermissionClaims, apisv1alpha2.AcceptablePermissionClaim{
-				State: apisv1alpha2.ClaimAccepted, ScopedPermissionClaim: apisv1alpha2.ScopedPermissionClaim{PermissionClaim: claim, Selector: selector},
-			})
-		}
+	if err := acceptNewClaims(txn, id, binding, wanted.export.Object.Spec.PermissionClaims); err != nil {
+		return err
 	}
 	if err := m.SettleBinding(txn, id, binding, controller.Never); err != nil {
 		return err

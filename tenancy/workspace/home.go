@@ -3,8 +3,6 @@ package workspace
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/base32"
 	"fmt"
 	"regexp"
 	"strings"
@@ -20,17 +18,12 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/authz"
 	"github.com/warren-gateway/warren/tenancy/controller"
+	"github.com/warren-gateway/warren/tenancy/directory"
 	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
 var notAlphanumeric = regexp.MustCompile(`[^a-z0-9]+`)
-
-// digest returns letters and digits that depend on nothing but text.
-func digest(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return strings.ToLower(base32.StdEncoding.EncodeToString(sum[:20]))
-}
 
 // homePath is user:<name>. A name that cannot stand in a path is followed by
 // two hyphens and its hash, and so is one that could pass for such a name.
@@ -38,9 +31,9 @@ func homePath(user string) logicalcluster.Path {
 	label := user
 	if len(validation.IsDNS1123Label(user)) > 0 || strings.Contains(user, "--") {
 		readable := fmt.Sprintf("%.30s", notAlphanumeric.ReplaceAllString(strings.ToLower(user), "-"))
-		label = cmp.Or(strings.Trim(readable, "-"), "user") + "--" + digest(user)[:24]
+		label = cmp.Or(strings.Trim(readable, "-"), "user") + "--" + directory.Digest(user)[:24]
 	}
-	return logicalcluster.NewPath("user").Join(label)
+	return directory.Homes.Join(label)
 }
 
 // home makes the caller's home workspace if need be, and describes it. It has
@@ -55,7 +48,7 @@ func (m *Manager) home(ctx context.Context) (*tenancyv1alpha1.Workspace, error) 
 	}
 	// The ID follows from the path, so that requests that race make one workspace.
 	path, homeType := homePath(caller.GetName()), builtinType("home")
-	id := logicalcluster.Name(digest(path.String())[:idLength])
+	id := directory.HomeID(path)
 	var self *corev1alpha1.LogicalCluster
 	_, err := m.Store.Do(ctx, func(txn *store.Txn) (err error) {
 		if self, err = store.LogicalClusters.Get(txn, id, "", corev1alpha1.LogicalClusterName); err != nil {
@@ -68,7 +61,7 @@ func (m *Manager) home(ctx context.Context) (*tenancyv1alpha1.Workspace, error) 
 		}
 		self = m.newLogicalCluster(path, homeType)
 		self.Spec.CreatedBy = new(corev1alpha1.OwnerUserInfo{Username: caller.GetName(), UID: caller.GetUID(), Groups: caller.GetGroups()})
-		types, _ := m.lineage(homeType, controller.Never) // a type that is gone asks for nothing
+		types, _ := m.lineage(tenancy.Root, string(homeType.Name), m.trusting(func() *corev1alpha1.LogicalCluster { return self }), controller.Never) // a type that is gone asks for nothing
 		m.enrol(self, types)
 		return m.furnish(txn, id, self)
 	})

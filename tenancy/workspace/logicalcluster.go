@@ -63,9 +63,9 @@ func (m *Manager) newLogicalCluster(path logicalcluster.Path, typeOf tenancyv1al
 }
 
 // enrol gives a new workspace the initializers and terminators of its types.
-func (m *Manager) enrol(self *corev1alpha1.LogicalCluster, types []*tenancyv1alpha1.WorkspaceType) {
+func (m *Manager) enrol(self *corev1alpha1.LogicalCluster, types []*pinnedType) {
 	for _, t := range types {
-		entry := logicalcluster.From(t).String() + ":" + t.Name
+		entry := t.home.String() + ":" + t.Name
 		if t.Spec.Initializer {
 			self.Spec.Initializers = append(self.Spec.Initializers, corev1alpha1.LogicalClusterInitializer(entry))
 		}
@@ -74,7 +74,7 @@ func (m *Manager) enrol(self *corev1alpha1.LogicalCluster, types []*tenancyv1alp
 		}
 	}
 	// Bindings that can be made are made before the create returns, so only the others hold it up.
-	if wanted := m.defaultBindings(types); slices.ContainsFunc(wanted, defaultBinding.unavailable) {
+	if wanted := m.defaultBindings(types, controller.Never); slices.ContainsFunc(wanted, defaultBinding.unavailable) {
 		self.Spec.Initializers = append(self.Spec.Initializers, tenancyv1alpha1.WorkspaceAPIBindingsInitializer)
 	} else if len(wanted) > 0 {
 		conditions.MarkTrue(self, tenancyv1alpha1.WorkspaceAPIBindingsInitialized)

@@ -32,17 +32,24 @@ import (
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/directory"
 	"github.com/warren-gateway/warren/tenancy/kinds"
+	"github.com/warren-gateway/warren/tenancy/pin"
 	"github.com/warren-gateway/warren/tenancy/registry"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
 
-const ownerAnnotation = tenancyv1alpha1.ExperimentalWorkspaceOwnerAnnotationKey
+const (
+	ownerAnnotation = tenancyv1alpha1.ExperimentalWorkspaceOwnerAnnotationKey
+	// typeHomeAnnotation carries the ID of the type's workspace from the step of a
+	// create that chooses the type to those that act on it. It is never stored.
+	typeHomeAnnotation = "tenancy.warren.dev/type-cluster"
+)
 
 // Manager makes workspaces and keeps their records current.
 type Manager struct {
 	Store      *store.Store
 	Directory  *directory.Directory
 	Authorizer *authz.Authorizer
+	Pins       *pin.Pins
 	// SettleBinding completes the bindings that a type brings.
 	SettleBinding controller.Settle[*apisv1alpha2.APIBinding]
 	// AdmitMount decides whether the caller may create a Workspace with that mount.
@@ -59,7 +66,7 @@ func (m *Manager) APIs() []registry.API {
 // Controllers returns the loops that the Manager needs.
 func (m *Manager) Controllers() []controller.Controller {
 	return []controller.Controller{
-		controller.Settling(m.Store, store.Workspaces, m.settle),
+		controller.Settling(m.Store, store.Workspaces, m.settleAndFurnish),
 		controller.Settling(m.Store, store.WorkspaceTypes, m.settleType),
 	}
 }
@@ -72,17 +79,16 @@ func (m *Manager) workspaceKind() registry.API {
 	kind.Admit = m.admit
 	kind.Computed = map[string]func(context.Context) (*tenancyv1alpha1.Workspace, error){"~": m.home}
 	kind.Commit = func(ctx context.Context, txn *store.Txn, workspace, old *tenancyv1alpha1.Workspace) error {
+		defer tenancy.Annotate(workspace, typeHomeAnnotation, "")
 		if old == nil && workspace.Spec.Mount == nil {
-			return m.create(txn, tenancy.ClusterFrom(ctx), workspace)
+			return m.create(ctx, txn, tenancy.ClusterFrom(ctx), workspace)
 		}
 		return m.settle(txn, tenancy.ClusterFrom(ctx), workspace, controller.Never)
 	}
 	return kind
 }
 
-const idLength = 16
-
-func newID() string { return strings.ToLower(rand.Text()[:idLength]) }
+func newID() string { return strings.ToLower(rand.Text()[:directory.IDLength]) }
 
 func (m *Manager) url(path logicalcluster.Path) string { return m.ExternalURL + path.RequestPath() }
 
@@ -104,7 +110,6 @@ func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.W
 	if workspace.Spec.Mount != nil {
 		workspace.Spec.Cluster = ""
 	}
-	workspace.Spec.Type = m.completeType(parent, workspace.Spec.Type)
 	tenancy.Annotate(workspace, tenancy.PathAnnotation, "")
 	caller, _ := request.UserFrom(ctx)
 	owner, _ := json.Marshal(authz.Describe(caller)) // strings always encode
@@ -112,7 +117,13 @@ func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.W
 	if workspace.Annotations[tenancy.RequiredGroupsAnnotation] == "" || !authz.IsServerAdmin(caller) {
 		tenancy.Annotate(workspace, tenancy.RequiredGroupsAnnotation, parent.RequiredGroups)
 	}
-	types, _ := m.lineage(*workspace.Spec.Type, controller.Never) // admit reports what is missing
+	var home logicalcluster.Name
+	workspace.Spec.Type, home = m.completeType(caller, parent, workspace.Spec.Type)
+	types, err := m.usableLineage(caller, home, *workspace.Spec.Type)
+	if err != nil {
+		home = "" // admit refuses, and until then nothing of the types shows
+	}
+	tenancy.Annotate(workspace, typeHomeAnnotation, home.String())
 	for _, t := range types {
 		workspace.Labels = labels.Merge(t.Spec.AdditionalWorkspaceLabels, workspace.Labels)
 	}
@@ -129,20 +140,18 @@ func (m *Manager) admit(ctx context.Context, workspace, old *tenancyv1alpha1.Wor
 	if old != nil {
 		return nil
 	}
-	refuse := func(err error) error { return apierrors.NewForbidden(store.Workspaces.Resource(), workspace.Name, err) }
 	invalid := func(problem *field.Error) error {
 		return apierrors.NewInvalid(tenancyv1alpha1.Kind("Workspace"), workspace.Name, field.ErrorList{problem})
 	}
 	parent := m.Directory.Cluster(tenancy.ClusterFrom(ctx))
 	if parent == nil {
-		return refuse(fmt.Errorf("its parent has been deleted"))
+		return apierrors.NewForbidden(store.Workspaces.Resource(), workspace.Name, fmt.Errorf("its parent has been deleted"))
 	}
 	if _, err := tenancy.ParsePath(parent.Path.Join(workspace.Name).String()); err != nil {
 		return invalid(field.Invalid(field.NewPath("metadata", "name"), workspace.Name, "the workspace's path would be too deep: "+err.Error()))
 	}
-	caller, _ := request.UserFrom(ctx)
-	if err := m.checkType(caller, parent, *workspace.Spec.Type); err != nil {
-		return refuse(err)
+	if _, err := m.checkType(ctx, parent, workspace); err != nil {
+		return err
 	}
 	if workspace.Spec.Mount != nil {
 		return m.AdmitMount(ctx, workspace)
@@ -151,7 +160,7 @@ func (m *Manager) admit(ctx context.Context, workspace, old *tenancyv1alpha1.Wor
 }
 
 // create adds a new workspace's own records to the transaction that stores its Workspace.
-func (m *Manager) create(txn *store.Txn, parentID logicalcluster.Name, workspace *tenancyv1alpha1.Workspace) error {
+func (m *Manager) create(ctx context.Context, txn *store.Txn, parentID logicalcluster.Name, workspace *tenancyv1alpha1.Workspace) error {
 	parent := m.Directory.Cluster(parentID)
 	if parent == nil {
 		return apierrors.NewConflict(store.Workspaces.Resource(), workspace.Name, fmt.Errorf("its parent has been deleted"))
@@ -165,13 +174,30 @@ func (m *Manager) create(txn *store.Txn, parentID logicalcluster.Name, workspace
 		return fmt.Errorf("reading the workspace's owner: %w", err)
 	}
 	tenancy.Annotate(self, tenancy.RequiredGroupsAnnotation, workspace.Annotations[tenancy.RequiredGroupsAnnotation])
-	types, err := m.lineage(*workspace.Spec.Type, controller.Never)
+	types, err := m.checkType(ctx, parent, workspace) // again, as they may have changed during admission
 	if err != nil {
-		return apierrors.NewConflict(store.Workspaces.Resource(), workspace.Name, err)
+		return err
+	}
+	id, own := logicalcluster.Name(workspace.Spec.Cluster), pin.ToType(pin.OwnType, *workspace.Spec.Type)
+	if _, err := pin.Workspaces.Write(txn, id, self.Name, nil, []pin.Reference{own}, func(pin.Reference) (pin.Pin, error) {
+		return m.Pins.To(ctx, parentID, own.Path, types[0].home), nil
+	}); err != nil {
+		return err
 	}
 	m.enrol(self, types)
 	reflectStatus(workspace, self)
-	return m.furnish(txn, logicalcluster.Name(workspace.Spec.Cluster), self)
+	return m.furnish(txn, id, self)
+}
+
+// settleAndFurnish is for the controller alone, so that nothing inside a child
+// can fail or slow its parent's write of the Workspace.
+func (m *Manager) settleAndFurnish(txn *store.Txn, parent logicalcluster.Name, workspace *tenancyv1alpha1.Workspace, await controller.Await) error {
+	if workspace.Spec.Mount == nil && workspace.DeletionTimestamp == nil {
+		txn.Then(func(ctx context.Context) error {
+			return m.finishFurnishing(ctx, logicalcluster.Name(workspace.Spec.Cluster), await)
+		})
+	}
+	return m.settle(txn, parent, workspace, await)
 }
 
 // settle keeps a Workspace and its LogicalCluster in step.
@@ -188,8 +214,6 @@ func (m *Manager) settle(txn *store.Txn, parent logicalcluster.Name, workspace *
 	if workspace.DeletionTimestamp != nil {
 		store.MarkDeleted(self)
 		m.dropOrphanedTerminators(self, await)
-	} else {
-		txn.Then(func(ctx context.Context) error { return m.finishFurnishing(ctx, id, await) })
 	}
 	self.Status.URL = m.url(logicalcluster.NewPath(self.Annotations[tenancy.PathAnnotation]))
 	derivePhase(self)
