@@ -209,6 +209,7 @@ func (s *Server) startAPI(ctx context.Context) (err error) {
 		Etcd:        s.etcd,
 		Replica:     len(s.options.EtcdServers) > 0,
 		Limits:      s.options.Limits,
+		References:  s.options.References,
 		ExternalURL: cmp.Or(s.options.ExternalURL, s.URL()),
 		Users:       s.users,
 		Accounts:    s.accounts,

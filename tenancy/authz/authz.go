@@ -83,15 +83,18 @@ func (a *Authorizer) May(cluster logicalcluster.Name, caller user.Info, verb str
 
 // CheckBind refuses a reference, from the request's workspace, to an export
 // that its caller may not bind. A missing export elsewhere gets the same answer.
-func (a *Authorizer) CheckBind(ctx context.Context, exportPath, name string) error {
+// It returns the workspace that it judged, which only for a server admin may be none.
+func (a *Authorizer) CheckBind(ctx context.Context, exportPath, name string) (logicalcluster.Name, error) {
 	caller, _ := request.UserFrom(ctx)
 	here := tenancy.ClusterFrom(ctx)
 	provider := a.directory.ResolveFrom(here, exportPath)
-	if IsServerAdmin(caller) ||
-		provider != nil && (provider.ID == here || provider.Export(name) != nil) && a.May(provider.ID, caller, "bind", store.Exports.Resource(), name) {
-		return nil
+	switch {
+	case provider == nil && IsServerAdmin(caller):
+		return "", nil
+	case provider != nil && (IsServerAdmin(caller) || provider.ID == here || provider.Export(name) != nil) && a.May(provider.ID, caller, "bind", store.Exports.Resource(), name):
+		return provider.ID, nil
 	}
-	return status.Forbidden("APIExport %q in workspace %q does not exist, or user %q lacks the verb bind on it", name, cmp.Or(exportPath, here.String()), caller.GetName())
+	return "", status.Forbidden("APIExport %q in workspace %q does not exist, or user %q lacks the verb bind on it", name, cmp.Or(exportPath, here.String()), caller.GetName())
 }
 
 // Admits reports whether a caller may enter a workspace, which may be nil.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/export"
+	"github.com/warren-gateway/warren/tenancy/pin"
 	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
@@ -75,7 +76,7 @@ func inspect(record *store.Record) content {
 	c.finalizers = slices.DeleteFunc(metadata.Finalizers, func(name string) bool {
 		return name == export.BindingFinalizer && c.resource == store.Bindings.Resource()
 	})
-	c.supporting = c.resource.Group == rbacv1.GroupName || slices.Contains(supportingResources, c.resource)
+	c.supporting = c.resource.Group == rbacv1.GroupName || c.resource.Group == pin.Group || slices.Contains(supportingResources, c.resource)
 	switch c.resource {
 	case store.Secrets.Resource():
 		c.supporting = metadata.Annotations[corev1.ServiceAccountNameKey] != ""

@@ -43,6 +43,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/controller"
 	"github.com/warren-gateway/warren/tenancy/directory"
 	"github.com/warren-gateway/warren/tenancy/export"
+	"github.com/warren-gateway/warren/tenancy/pin"
 	"github.com/warren-gateway/warren/tenancy/quota"
 	"github.com/warren-gateway/warren/tenancy/registry"
 	"github.com/warren-gateway/warren/tenancy/scoped"
@@ -58,6 +59,8 @@ type Config struct {
 	// Replica says that other servers may share Etcd.
 	Replica bool
 	Limits  config.Limits
+	// References says who may fill a reference to a free path.
+	References config.References
 	// ExternalURL starts every published URL, and has no trailing slash.
 	ExternalURL string
 	Users       *authn.Methods
@@ -117,10 +120,11 @@ func (a *API) start(ctx context.Context) (err error) {
 	a.services.Allow, a.mounts.Allow = a.config.Proxy, a.config.Proxy
 	a.rights = &access.Rights{Store: a.store, Directory: a.directory, Authorizer: a.rbac}
 	a.quotas = &quota.Manager{Store: a.store, Directory: a.directory}
-	exports := &export.Manager{Store: a.store, Directory: a.directory, Authorizer: a.rbac, ExternalURL: a.config.ExternalURL}
+	pins := &pin.Pins{Store: a.store, Directory: a.directory, AnyMaker: a.config.References.ReferencesAcceptAnyCreator}
+	exports := &export.Manager{Store: a.store, Directory: a.directory, Authorizer: a.rbac, Pins: pins, ExternalURL: a.config.ExternalURL}
 	workspaces := &workspace.Manager{
 		Store: a.store, Directory: a.directory, Authorizer: a.rbac, SettleBinding: exports.SettleBinding, ExternalURL: a.config.ExternalURL,
-		AdmitMount: a.mounts.Admit,
+		AdmitMount: a.mounts.Admit, Pins: pins,
 	}
 
 	catalog, err := registry.NewCatalog(a.store, slices.Concat(a.ordinaryKinds(), a.rights.APIs(), registration.APIs(a.store), workspaces.APIs(), exports.APIs(), a.quotas.APIs())...)
@@ -135,6 +139,7 @@ func (a *API) start(ctx context.Context) (err error) {
 	if err := workspaces.Bootstrap(ctx); err != nil {
 		return fmt.Errorf("making the root workspace: %w", err)
 	}
+	pins.Adopt(ctx)
 	gate, err := a.newGate(catalog)
 	if err != nil {
 		return err
@@ -146,7 +151,7 @@ func (a *API) start(ctx context.Context) (err error) {
 	a.Handler = withGrownStack(withExternalPath(a.router(gate), external.EscapedPath()))
 
 	controllers := slices.Concat(workspaces.Controllers(), a.mounts.Controllers(), exports.Controllers(), cleaner.Controllers(),
-		a.accounts.Controllers(), a.rights.Controllers(), a.quotas.Controllers())
+		a.accounts.Controllers(), a.rights.Controllers(), a.quotas.Controllers(), pins.Controllers())
 	ctx, a.stop = context.WithCancel(context.WithoutCancel(ctx))
 	a.background.Go(func() { a.control(ctx, controllers) })
 	return nil
