@@ -58,7 +58,7 @@ func (m *Manager) usableLineage(caller user.Info, home logicalcluster.Name, want
 	types, err := m.lineage(home, string(wanted.Name), mayUse, controller.Never)
 	switch {
 	case errors.Is(err, errUnavailable):
-		return nil, fmt.Errorf("WorkspaceType %q, or one that it extends, does not exist, or user %q lacks the verb use on it", wanted, caller.GetName())
+		return nil, fmt.Errorf("WorkspaceType %q, or one that it extends, %w, or user %q lacks the verb use on it", wanted, err, caller.GetName())
 	case err != nil:
 		return nil, fmt.Errorf("WorkspaceType %q cannot be used: %w", wanted, err)
 	}

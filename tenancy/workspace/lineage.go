@@ -27,7 +27,8 @@ const (
 )
 
 var (
-	errUnavailable = errors.New("a type is missing or forbidden")
+	// errUnavailable is also the answer for a type that may not be read.
+	errUnavailable = errors.New("does not exist")
 	errLongLineage = fmt.Errorf("a type and all that it extends may be at most %d types, with %d default bindings", maxLineageTypes, maxLineageBindings)
 )
 

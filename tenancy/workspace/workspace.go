@@ -12,6 +12,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -120,8 +121,8 @@ func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.W
 	var home logicalcluster.Name
 	workspace.Spec.Type, home = m.completeType(caller, parent, workspace.Spec.Type)
 	types, err := m.usableLineage(caller, home, *workspace.Spec.Type)
-	if err != nil {
-		home = "" // admit refuses, and until then nothing of the types shows
+	if errors.Is(err, errUnavailable) {
+		home = "" // admit must refuse even if that has changed by then, as the labels would be missing
 	}
 	tenancy.Annotate(workspace, typeHomeAnnotation, home.String())
 	for _, t := range types {
