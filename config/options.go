@@ -27,6 +27,7 @@ type Options struct {
 	Limits
 	References
 	ServiceAccounts
+	Admission
 	Audit
 	Encryption
 }

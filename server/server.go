@@ -210,6 +210,7 @@ func (s *Server) startAPI(ctx context.Context) (err error) {
 		Replica:     len(s.options.EtcdServers) > 0,
 		Limits:      s.options.Limits,
 		References:  s.options.References,
+		Admission:   s.options.Admission,
 		ExternalURL: cmp.Or(s.options.ExternalURL, s.URL()),
 		Users:       s.users,
 		Accounts:    s.accounts,

@@ -17,7 +17,7 @@ import (
 
 // storedAs names the objects that a claim is on. Either group of events gives both.
 func storedAs(claim apisv1alpha2.PermissionClaim) schema.GroupResource {
-	if claim.Group == "events.k8s.io" {
+	if claim.Group == "events.k8s.io" && claim.Resource == "events" {
 		return schema.GroupResource{Resource: claim.Resource}
 	}
 	return schema.GroupResource{Group: tenancy.RuleGroup(claim.Group), Resource: claim.Resource}

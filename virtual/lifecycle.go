@@ -129,7 +129,8 @@ func (v *lifecycleView) Lends(namespace string) []rbacv1.PolicyRule {
 	if _, rules := v.role(); len(rules) > 0 || v.creator == nil {
 		return rules
 	}
-	creator := &user.DefaultInfo{Name: v.creator.Username, Groups: v.creator.Groups, Extra: map[string][]string{authz.HomeKey: v.creator.Extra[authz.HomeKey]}}
+	creator := authz.Creator(v.creator)
+	delete(creator.GetExtra(), authz.ScopeKey) // one who was confined to the parent is still this workspace's first admin
 	return v.rbac.Rules(v.cluster, creator, namespace)
 }
 
@@ -147,5 +148,5 @@ func (v *lifecycleView) Authorize(_ context.Context, request authorizer.Attribut
 	if !authz.Permit(v.Lends(request.GetNamespace()), request) {
 		return authz.Refuse(request, "the WorkspaceType does not give its controller that right")
 	}
-	return v.rbac.WithinProvidersMaximum(v.target, request)
+	return v.rbac.WithinMaximumOrLeaving(v.target, request)
 }

@@ -24,7 +24,6 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
-	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/directory"
@@ -41,6 +40,9 @@ const (
 
 // Authorizer is the RBAC of all workspaces.
 type Authorizer struct {
+	// ProvidersHold makes nothing count as [Authorizer.Leaving]. It must be set before the first request.
+	ProvidersHold bool
+
 	store     *store.Store
 	directory *directory.Directory
 	policies  *weighted.Cache[policy]
@@ -54,16 +56,16 @@ func New(data *store.Store, index *directory.Directory) *Authorizer {
 // Usage is that of the compiled policies.
 func (a *Authorizer) Usage() weighted.Usage { return a.policies.Usage() }
 
-// policyOf returns a workspace's grants. A missing or unreadable one grants nothing.
+// policyOf returns a workspace's grants. A missing one grants nothing.
 func (a *Authorizer) policyOf(id logicalcluster.Name) policy {
 	cluster := a.directory.Cluster(id)
 	if cluster == nil {
 		return nil
 	}
-	compiled, err := a.policies.Get(id.String()+"/"+strconv.Itoa(cluster.PolicyVersion), func() (policy, int, error) { return compile(a.store, id) })
-	if err != nil {
-		klog.ErrorS(err, "Cannot read a workspace's RBAC objects, so they grant nothing", "workspace", cluster.Path)
-	}
+	compiled, _ := a.policies.Get(id.String()+"/"+strconv.Itoa(cluster.PolicyVersion), func() (policy, int, error) {
+		compiled, weight := compile(a.store, id)
+		return compiled, weight, nil
+	})
 	return compiled
 }
 
@@ -116,7 +118,7 @@ func (a *Authorizer) Authorize(cluster *directory.Cluster, request authorizer.At
 	if !a.Allows(cluster.ID, request) {
 		return Refuse(request, "")
 	}
-	return a.WithinProvidersMaximum(cluster, request)
+	return a.WithinMaximumOrLeaving(cluster, request)
 }
 
 // WithinProvidersMaximum is [Authorizer.WithinMaximum] for whichever export a workspace has the resource from.

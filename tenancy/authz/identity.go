@@ -1,6 +1,7 @@
 package authz
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -59,6 +60,22 @@ func GlobalName(caller user.Info) string {
 	return caller.GetName()
 }
 
+// KnownIn returns a caller as one workspace's RBAC knows it, for whatever shows
+// an identity to that workspace. Another workspace's service account has its
+// global name and groups, and an identity that does not hold there is anonymous.
+func KnownIn(cluster logicalcluster.Name, caller user.Info) user.Info {
+	switch who := identityIn(cluster, caller); {
+	case len(who.names) == 0:
+		return &user.DefaultInfo{Name: user.Anonymous, Groups: who.groups}
+	case slices.Contains(who.names, caller.GetName()):
+		return caller
+	}
+	return &user.DefaultInfo{
+		Name: GlobalName(caller), UID: caller.GetUID(), Extra: maps.Clone(caller.GetExtra()),
+		Groups: []string{ClusterGroupPrefix + Home(caller).String(), user.AllAuthenticated},
+	}
+}
+
 // Describe returns a caller as API objects show one.
 func Describe(caller user.Info) authenticationv1.UserInfo {
 	info := authenticationv1.UserInfo{Username: caller.GetName(), UID: caller.GetUID(), Groups: caller.GetGroups(), Extra: map[string]authenticationv1.ExtraValue{}}
@@ -68,13 +85,30 @@ func Describe(caller user.Info) authenticationv1.UserInfo {
 	return info
 }
 
+// Recorded returns the caller that [Describe] was given. It undoes [KnownIn]
+// for a service account, which so keeps its rights in its own workspace.
+func Recorded(info authenticationv1.UserInfo) user.Info {
+	caller := &user.DefaultInfo{Name: info.Username, UID: info.UID, Groups: info.Groups, Extra: map[string][]string{}}
+	for key, values := range info.Extra {
+		caller.Extra[key] = values
+	}
+	if homes := caller.Extra[HomeKey]; len(homes) == 1 && !IsConfined(caller) {
+		if account, global := strings.CutPrefix(caller.Name, GlobalAccountPrefix+homes[0]+":"); global {
+			namespace, _, _ := strings.Cut(account, ":")
+			caller.Name = serviceaccount.ServiceAccountUsernamePrefix + account
+			caller.Groups = append(serviceaccount.MakeGroupNames(namespace), user.AllAuthenticated)
+		}
+	}
+	return caller
+}
+
 // Creator returns who made a workspace, as they were then.
 func Creator(recorded *corev1alpha1.OwnerUserInfo) user.Info {
-	creator := &user.DefaultInfo{Name: recorded.Username, UID: recorded.UID, Groups: recorded.Groups, Extra: map[string][]string{}}
+	info := authenticationv1.UserInfo{Username: recorded.Username, UID: recorded.UID, Groups: recorded.Groups, Extra: map[string]authenticationv1.ExtraValue{}}
 	for key, values := range recorded.Extra {
-		creator.Extra[key] = values
+		info.Extra[key] = authenticationv1.ExtraValue(values)
 	}
-	return creator
+	return Recorded(info)
 }
 
 // identity is the names and groups that one workspace's bindings match a caller by.

@@ -8,9 +8,11 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/store"
@@ -27,7 +29,7 @@ type subject struct {
 // grant holds in one namespace, or in the whole workspace if that is empty.
 type grant struct {
 	namespace string
-	rules     []rbacv1.PolicyRule
+	rules     *ruleSet
 }
 
 // Rough sizes, by which the cache weighs a policy.
@@ -35,57 +37,96 @@ const (
 	bytesPerPolicy = 500
 	bytesPerGrant  = 100
 	bytesPerRule   = 250
+	bytesPerPart   = 24
 )
 
-func compile(data *store.Store, cluster logicalcluster.Name) (compiled policy, weight int, err error) {
-	roles, err := loadRoles(data, cluster)
-	if err != nil {
-		return nil, 0, err
-	}
-	clusterWide, err := store.ClusterRoleBindings.List(data, cluster, "")
-	if err != nil {
-		return nil, 0, err
-	}
-	namespaced, err := store.RoleBindings.List(data, cluster, "")
-	if err != nil {
-		return nil, 0, err
-	}
+var (
+	everyone     = subject{name: user.AllAuthenticated, group: true}
+	everyones    = grant{rules: &ruleSet{[][]rbacv1.PolicyRule{everyoneMay}}}
+	everyoneRoot = grant{rules: &ruleSet{[][]rbacv1.PolicyRule{everyoneMayInRoot}}}
+)
 
-	compiled, weight = policy{{name: user.AllAuthenticated, group: true}: {{rules: everyoneMay}}}, bytesPerPolicy
+func compile(data *store.Store, cluster logicalcluster.Name) (compiled policy, weight int) {
+	type granted struct {
+		subject
+		grant
+	}
+	roles, made := loadRoles(data, cluster), sets.New[granted]()
+	compiled = policy{everyone: {everyones}}
 	add := func(namespace string, role rbacv1.RoleRef, subjects []rbacv1.Subject) {
-		rules, _ := roles.find(namespace, role)
+		rules := roles.find(namespace, role)
+		if rules == nil {
+			return
+		}
 		for _, s := range subjects {
-			key := subject{name: s.Name, group: s.Kind == rbacv1.GroupKind}
+			next := granted{subject{name: s.Name, group: s.Kind == rbacv1.GroupKind}, grant{namespace, rules}}
 			if s.Kind == rbacv1.ServiceAccountKind {
-				key.name = serviceaccount.MakeUsername(cmp.Or(s.Namespace, namespace), s.Name)
+				next.name = serviceaccount.MakeUsername(cmp.Or(s.Namespace, namespace), s.Name)
 			}
-			compiled[key] = append(compiled[key], grant{namespace, rules})
-			weight += bytesPerGrant
+			if !made.Has(next) {
+				made.Insert(next)
+				compiled[next.subject] = append(compiled[next.subject], next.grant)
+			}
 		}
 	}
-	for _, binding := range clusterWide {
+	for _, binding := range readable(data, store.ClusterRoleBindings, cluster) {
 		add("", binding.RoleRef, binding.Subjects)
 	}
-	for _, binding := range namespaced {
+	for _, binding := range readable(data, store.RoleBindings, cluster) {
 		add(binding.Namespace, binding.RoleRef, binding.Subjects)
 	}
 	if cluster == tenancy.Root {
-		everyone := subject{name: user.AllAuthenticated, group: true}
-		compiled[everyone] = append(compiled[everyone], grant{rules: everyoneMayInRoot})
+		compiled[everyone] = append(compiled[everyone], everyoneRoot)
 	}
-	for _, rules := range roles.resolved {
-		weight += bytesPerRule * len(rules)
+	if roles.exhausted() {
+		klog.ErrorS(errTooManySteps, "Some aggregating ClusterRoles grant less than they select", "cluster", cluster)
 	}
-	return compiled, weight, nil
+	return compiled, bytesPerPolicy + bytesPerGrant*len(made) + weigh(roles.resolved)
 }
 
-// rules yields the rules of each grant that holds for someone in a namespace.
+func weigh(resolved map[roleName]*ruleSet) (weight int) {
+	counted := visited[*rbacv1.PolicyRule]{}
+	for _, rules := range resolved {
+		if rules == nil {
+			continue
+		}
+		for _, part := range rules.parts {
+			if weight += bytesPerPart; counted.first(&part[0]) {
+				weight += bytesPerRule * len(part)
+			}
+		}
+	}
+	return weight
+}
+
+type visited[T comparable] map[T]struct{}
+
+// first reports whether it is shown a value for the first time.
+func (v visited[T]) first(value T) bool {
+	before := len(v)
+	v[value] = struct{}{}
+	return len(v) > before
+}
+
+// rules yields the rules that hold for someone in a namespace: those of each
+// role once, however many groups, bindings and aggregating roles lead to it.
 func (p policy) rules(who identity, namespace string) iter.Seq[[]rbacv1.PolicyRule] {
 	return func(yield func([]rbacv1.PolicyRule) bool) {
+		subjects, roles, parts := visited[subject]{}, visited[*ruleSet]{}, visited[*rbacv1.PolicyRule]{}
 		for i, name := range slices.Concat(who.names, who.groups) {
-			for _, g := range p[subject{name: name, group: i >= len(who.names)}] {
-				if (g.namespace == "" || g.namespace == namespace) && !yield(g.rules) {
-					return
+			as := subject{name: name, group: i >= len(who.names)}
+			grants := p[as]
+			if len(grants) == 0 || !subjects.first(as) {
+				continue
+			}
+			for _, g := range grants {
+				if g.namespace != "" && g.namespace != namespace || !roles.first(g.rules) {
+					continue
+				}
+				for _, part := range g.rules.parts {
+					if parts.first(&part[0]) && !yield(part) {
+						return
+					}
 				}
 			}
 		}

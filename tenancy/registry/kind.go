@@ -22,6 +22,8 @@ import (
 //
 // A write passes Default, mutating admission, Prepare, Validate, Admit,
 // validating admission and Commit, in that order. A dry run stops before Commit.
+// A field that Prepare or Admit accepts by the caller's rights must be listed in
+// package admit's authorizedFields, or a tenant's rule could rewrite it first.
 type Kind[T store.Object] struct {
 	Resource               schema.GroupVersionResource
 	List                   runtime.Object

@@ -79,12 +79,13 @@ func (s strategy[T]) PrepareForUpdate(ctx context.Context, updated, stored runti
 	if s.kind.Prepare != nil {
 		s.kind.Prepare(ctx, object, old)
 	}
-	if s.kind.CountsGenerations && intentDiffers(object, old) {
+	if s.kind.CountsGenerations && IntentDiffers(object, old) {
 		object.SetGeneration(old.GetGeneration() + 1)
 	}
 }
 
-func intentDiffers(a, b runtime.Object) bool {
+// IntentDiffers reports whether two objects of one type differ in anything but metadata and status.
+func IntentDiffers(a, b runtime.Object) bool {
 	left, right := reflect.ValueOf(a).Elem(), reflect.ValueOf(b).Elem()
 	for i := range left.NumField() {
 		if !slices.Contains([]string{"TypeMeta", "ObjectMeta", "Status"}, left.Type().Field(i).Name) &&

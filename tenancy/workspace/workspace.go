@@ -113,7 +113,7 @@ func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.W
 	}
 	tenancy.Annotate(workspace, tenancy.PathAnnotation, "")
 	caller, _ := request.UserFrom(ctx)
-	owner, _ := json.Marshal(authz.Describe(caller)) // strings always encode
+	owner, _ := json.Marshal(authz.Describe(authz.KnownIn(parent.ID, caller))) // strings always encode
 	tenancy.Annotate(workspace, ownerAnnotation, string(owner))
 	if workspace.Annotations[tenancy.RequiredGroupsAnnotation] == "" || !authz.IsServerAdmin(caller) {
 		tenancy.Annotate(workspace, tenancy.RequiredGroupsAnnotation, parent.RequiredGroups)

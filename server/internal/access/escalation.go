@@ -119,8 +119,11 @@ func (r *Rights) checkBinding(ctx context.Context, resource string, binding meta
 	return checkCovered(ctx, resource, binding.GetName(), held, rules)
 }
 
-// maxPermissions bounds the check, which spells a rule out as every combination of its lists.
-const maxPermissions = 100_000
+// The check spells a rule out as every combination of its lists, and tries each on every word of the rules that are held.
+const (
+	maxPermissions = 100_000
+	maxComparisons = 100_000_000
+)
 
 func checkCovered(ctx context.Context, resource, name string, held, wanted []rbacv1.PolicyRule) error {
 	caller, _ := request.UserFrom(ctx)
@@ -130,6 +133,14 @@ func checkCovered(ctx context.Context, resource, name string, held, wanted []rba
 	}
 	if permissions > maxPermissions {
 		return apierrors.NewForbidden(rbacv1.Resource(resource), name, fmt.Errorf("it grants more than %d permissions, too many to check; that needs the verb escalate or bind", maxPermissions))
+	}
+	words := 0
+	for _, rule := range held {
+		words += len(rule.Verbs) + len(rule.APIGroups) + len(rule.Resources) + len(rule.ResourceNames) + len(rule.NonResourceURLs)
+	}
+	if permissions*float64(words) > maxComparisons {
+		return apierrors.NewForbidden(rbacv1.Resource(resource), name,
+			fmt.Errorf("it grants %.0f permissions, too many to check against the %d rules that user %q holds; that needs the verb escalate or bind", permissions, len(held), caller.GetName()))
 	}
 	covered, missing := validation.Covers(held, wanted)
 	if covered {

@@ -51,7 +51,7 @@ func (r *Rights) reviews() []registry.API {
 		review(version, "selfsubjectrulesreviews", r.reviewRules),
 		review(authenticationv1.SchemeGroupVersion, "selfsubjectreviews", func(ctx context.Context, asked *authenticationv1.SelfSubjectReview) error {
 			caller, _ := request.UserFrom(ctx)
-			asked.Status.UserInfo = authz.Describe(caller)
+			asked.Status.UserInfo = authz.Describe(authz.KnownIn(tenancy.ClusterFrom(ctx), caller))
 			return nil
 		}),
 	}

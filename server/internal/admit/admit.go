@@ -24,33 +24,45 @@ var (
 // Handles is true of every operation.
 func (Chain) Handles(admission.Operation) bool { return true }
 
-// Admit lets a tenant's rules change the object, all but what the request's
-// scope demands of it. Rules that ask for it run once more after a change.
+// Admit lets a tenant's rules change the object, all but what the request's scope
+// demands of it and what its caller's rights rest on. Rules that ask for it run once more after a change.
 func (c Chain) Admit(ctx context.Context, request admission.Attributes, objects admission.ObjectInterfaces) error {
 	stamp(ctx, request)
-	checks, err := c.Rules.checks(ctx, c.Rules.mutating, request)
+	w := c.Rules.newWrite(ctx, request, true)
+	if w.exit != notLeaving {
+		return nil // a change would make it more than a way out
+	}
+	if err := w.checkLeaving(ctx); err != nil {
+		return err
+	}
+	checks, err := w.checks(c.Rules.mutating)
 	if len(checks) == 0 {
 		return err
 	}
 	if err := c.checkPlace(ctx, request); err != nil {
 		return err
 	}
+	checkKept := w.keepAuthorized()
 	for rounds := request.GetReinvocationContext(); ; rounds.SetIsReinvoke() {
 		for _, mutate := range checks {
-			if err := mutate(ctx, inCurrentSpelling(request), objects); err != nil {
+			if err := mutate(ctx, objects); err != nil {
 				return err
 			}
 			stamp(ctx, request)
 		}
 		if rounds.IsReinvoke() || !rounds.ShouldReinvoke() {
-			return nil
+			return checkKept()
 		}
 	}
 }
 
 // Validate lets a tenant's rules judge the object as it would be stored.
 func (c Chain) Validate(ctx context.Context, request admission.Attributes, objects admission.ObjectInterfaces) error {
-	checks, err := c.Rules.checks(ctx, c.Rules.validating, request)
+	w := c.Rules.newWrite(ctx, request, false)
+	if err := w.checkLeaving(ctx); err != nil {
+		return err
+	}
+	checks, err := w.checks(c.Rules.validating)
 	if err != nil {
 		return err
 	}
@@ -60,7 +72,7 @@ func (c Chain) Validate(ctx context.Context, request admission.Attributes, objec
 		}
 	}
 	for _, validate := range checks {
-		if err := validate(ctx, inCurrentSpelling(request), objects); err != nil {
+		if err := validate(ctx, objects); err != nil {
 			return err
 		}
 	}

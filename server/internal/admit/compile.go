@@ -74,7 +74,7 @@ func compileMutating(policy *mutating.Policy) (mutating.PolicyEvaluator, error) 
 	}
 	evaluator := mutating.PolicyEvaluator{CompositedCompiler: c.CompositedCompiler, Matcher: c.matcher(spec.MatchConditions, spec.FailurePolicy)}
 	for _, mutation := range spec.Mutations {
-		evaluator.Mutators = append(evaluator.Mutators, c.patcher(mutation))
+		evaluator.Mutators = append(evaluator.Mutators, boundedPatcher{c.patcher(mutation)})
 	}
 	return evaluator, nil
 }
@@ -82,7 +82,7 @@ func compileMutating(policy *mutating.Policy) (mutating.PolicyEvaluator, error) 
 func (c compiler) patcher(mutation v1.Mutation) patch.Patcher {
 	c.declared.HasPatchTypes = true
 	compile := func(expression cel.ExpressionAccessor) cel.MutatingEvaluator {
-		return c.CompileMutatingEvaluator(expression, c.declared, environment.StoredExpressions)
+		return checkedResults{c.CompileMutatingEvaluator(expression, c.declared, environment.StoredExpressions)}
 	}
 	if mutation.JSONPatch != nil {
 		return patch.NewJSONPatcher(compile(&patch.JSONPatchCondition{Expression: mutation.JSONPatch.Expression}))

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"context"
 	"fmt"
 	"strconv"
 
@@ -8,16 +9,22 @@ import (
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/conversion"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/warren-gateway/warren/server/internal/admit/registration"
 	"github.com/warren-gateway/warren/tenancy/apiset"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
+
+// maxParamBytes bounds the params of one write. Each binding decodes its own, so they multiply.
+const maxParamBytes = 64 << 20
 
 // params reads a policy's params from the store, as the informer and lister that the dispatchers take.
 type params struct {
@@ -26,10 +33,14 @@ type params struct {
 	collection store.Collection
 	scope      meta.RESTScope
 	namespace  string
+	// spent counts the bytes that all policies of one stage have read.
+	spent *int
+	// refusal, if set, is the answer to every read.
+	refusal error
 }
 
-func (w workspace) params(kind *v1.ParamKind) (params, error) {
-	found := params{at: w, scope: meta.RESTScopeRoot}
+func (w workspace) params(kind *v1.ParamKind, spent *int) (params, error) {
+	found := params{at: w, scope: meta.RESTScopeRoot, spent: spent}
 	cluster := w.Directory.Cluster(w.id)
 	if cluster != nil {
 		found.resource = registration.ParamResource(cluster.APIs, kind)
@@ -47,6 +58,40 @@ func (w workspace) params(kind *v1.ParamKind) (params, error) {
 	return found, nil
 }
 
+// checkMaximum refuses params that their provider does not let the authors of some rules read.
+func (p params) checkMaximum(ctx context.Context, ref *v1.ParamRef, rules ...metav1.Object) error {
+	if ref == nil {
+		return nil
+	}
+	read := authorizer.AttributesRecord{
+		Verb: "get", ResourceRequest: true, APIGroup: p.resource.Group, Resource: p.resource.Resource, Namespace: ref.Namespace, Name: ref.Name,
+	}
+	if ref.Selector != nil {
+		read.Verb = "list"
+	}
+	if p.resource.Namespaced && read.Namespace == "" {
+		read.Namespace = request.NamespaceValue(ctx)
+	}
+	for _, rule := range rules {
+		if !p.at.authorWithinMaximum(ctx, rule, read) {
+			return fmt.Errorf("the maximal permission policy of their provider does not let the author of %q %s its params", rule.GetName(), read.Verb)
+		}
+	}
+	return nil
+}
+
+func (p params) refusing(refusal error) params {
+	p.refusal = refusal
+	return p
+}
+
+func (p params) spend(record *store.Record) error {
+	if *p.spent += record.Size(); *p.spent > maxParamBytes {
+		return fmt.Errorf("the policies of one write may read %d bytes of params; use fewer bindings or params", maxParamBytes)
+	}
+	return nil
+}
+
 func (p params) Informer() cache.SharedIndexInformer { return idleInformer{} }
 
 func (p params) Lister() cache.GenericLister { return p }
@@ -57,17 +102,29 @@ func (p params) ByNamespace(namespace string) cache.GenericNamespaceLister {
 }
 
 func (p params) Get(name string) (runtime.Object, error) {
+	if p.refusal != nil {
+		return nil, p.refusal
+	}
 	record := p.at.Store.Get(p.collection.Key(p.at.id, p.namespace, name))
 	if record == nil {
 		return nil, apierrors.NewNotFound(p.resource.GroupResource(), name)
+	}
+	if err := p.spend(record); err != nil {
+		return nil, err
 	}
 	return p.decode(record)
 }
 
 func (p params) List(selector labels.Selector) ([]runtime.Object, error) {
+	if p.refusal != nil {
+		return nil, p.refusal
+	}
 	records, _ := p.at.Store.Scan(store.Range{Prefix: p.collection.Prefix(p.at.id, p.namespace)})
 	var selected []runtime.Object
 	for _, record := range records {
+		if err := p.spend(record); err != nil {
+			return nil, err
+		}
 		metadata, err := record.Metadata()
 		if err != nil {
 			return nil, err

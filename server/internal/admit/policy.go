@@ -1,11 +1,11 @@
 package admit
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
 
-	v1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/generic"
@@ -21,10 +21,10 @@ import (
 
 // policyKind is a kind of policy P, which is bound by B and compiles to E.
 type policyKind[P, B store.Object, E generic.Evaluator] struct {
-	policies   store.Table[P]
-	bindings   store.Table[B]
-	describe   func(P) generic.PolicyAccessor
-	policyName func(B) string
+	policies        store.Table[P]
+	bindings        store.Table[B]
+	describe        func(P) generic.PolicyAccessor
+	describeBinding func(B) generic.BindingAccessor
 	// needsObject leaves deletes out.
 	needsObject bool
 	// spec is all that compile may read, because equal specs share the result.
@@ -36,13 +36,13 @@ type policyKind[P, B store.Object, E generic.Evaluator] struct {
 
 func validatingPolicies() *policyKind[*validating.Policy, *validating.PolicyBinding, validating.Validator] {
 	return &policyKind[*validating.Policy, *validating.PolicyBinding, validating.Validator]{
-		policies:   registration.ValidatingPolicies,
-		bindings:   registration.ValidatingBindings,
-		describe:   validating.NewValidatingAdmissionPolicyAccessor,
-		policyName: func(binding *v1.ValidatingAdmissionPolicyBinding) string { return binding.Spec.PolicyName },
-		spec:       func(policy *validating.Policy) store.Message { return &policy.Spec },
-		compile:    compileValidating,
-		compiled:   weighted.New[validating.Validator](cacheBytes),
+		policies:        registration.ValidatingPolicies,
+		bindings:        registration.ValidatingBindings,
+		describe:        validating.NewValidatingAdmissionPolicyAccessor,
+		describeBinding: validating.NewValidatingAdmissionPolicyBindingAccessor,
+		spec:            func(policy *validating.Policy) store.Message { return &policy.Spec },
+		compile:         compileValidating,
+		compiled:        weighted.New[validating.Validator](cacheBytes),
 		dispatcher: func(at workspace, matcher *matching.Matcher) generic.Dispatcher[validating.PolicyHook] {
 			return validating.NewDispatcher(at, generic.NewPolicyMatcher(matcher))
 		},
@@ -51,54 +51,58 @@ func validatingPolicies() *policyKind[*validating.Policy, *validating.PolicyBind
 
 func mutatingPolicies() *policyKind[*mutating.Policy, *mutating.PolicyBinding, mutating.PolicyEvaluator] {
 	return &policyKind[*mutating.Policy, *mutating.PolicyBinding, mutating.PolicyEvaluator]{
-		policies:    registration.MutatingPolicies,
-		bindings:    registration.MutatingBindings,
-		needsObject: true,
-		describe:    mutating.NewMutatingAdmissionPolicyAccessor,
-		policyName:  func(binding *v1.MutatingAdmissionPolicyBinding) string { return binding.Spec.PolicyName },
-		spec:        func(policy *mutating.Policy) store.Message { return &policy.Spec },
-		compile:     compileMutating,
-		compiled:    weighted.New[mutating.PolicyEvaluator](cacheBytes),
+		policies:        registration.MutatingPolicies,
+		bindings:        registration.MutatingBindings,
+		needsObject:     true,
+		describe:        mutating.NewMutatingAdmissionPolicyAccessor,
+		describeBinding: mutating.NewMutatingAdmissionPolicyBindingAccessor,
+		spec:            func(policy *mutating.Policy) store.Message { return &policy.Spec },
+		compile:         compileMutating,
+		compiled:        weighted.New[mutating.PolicyEvaluator](cacheBytes),
 		dispatcher: func(at workspace, matcher *matching.Matcher) generic.Dispatcher[mutating.PolicyHook] {
 			return mutating.NewDispatcher(at, matcher, structures{at})
 		},
 	}
 }
 
-func (k *policyKind[P, B, E]) stage(at workspace, request admission.Attributes) (check, error) {
-	if k.needsObject && request.GetObject() == nil {
+func (k *policyKind[P, B, E]) stage(w write) (check, error) {
+	if k.needsObject && w.GetObject() == nil {
 		return nil, nil
 	}
-	bindings, err := k.bindings.List(at.Store, at.id, "")
-	if len(bindings) == 0 {
+	bindings, err := k.bindings.List(w.at.Store, w.at.id, "")
+	if err != nil || len(bindings) == 0 {
 		return nil, err
 	}
 	byPolicy := map[string][]B{}
 	for _, binding := range bindings {
-		name := k.policyName(binding)
+		name := k.describeBinding(binding).GetPolicyName().Name
 		byPolicy[name] = append(byPolicy[name], binding)
 	}
-	return func(ctx context.Context, request admission.Attributes, objects admission.ObjectInterfaces) error {
-		matcher := matching.NewMatcher(at.namespaces(), nil)
+	return func(ctx context.Context, objects admission.ObjectInterfaces) error {
+		request, matcher := w.shownTo(w.at), matching.NewMatcher(w.at.namespaces(), nil)
 		var hooks []generic.PolicyHook[P, B, E]
+		paramBytes := new(int)
 		for _, name := range slices.Sorted(maps.Keys(byPolicy)) {
 			var missing P
-			policy, err := k.policies.Get(at.Store, at.id, "", name)
-			if err != nil {
+			policy, err := k.policies.Get(w.at.Store, w.at.id, "", name)
+			if err := cmp.Or(err, ctx.Err()); err != nil {
 				return err
 			}
 			if policy == missing {
 				continue
 			}
 			// Only what matches is compiled. The dispatcher reports an error by the failure policy.
-			if matches, _, _, err := generic.NewPolicyMatcher(matcher).DefinitionMatches(request, objects, k.describe(policy)); matches || err != nil {
-				hooks = append(hooks, k.hook(at, policy, byPolicy[name]))
+			if matches, _, _, err := generic.NewPolicyMatcher(matcher).DefinitionMatches(request, objects, k.describe(policy)); !matches && err == nil || !w.heeds(ctx, policy) {
+				continue
+			}
+			if heeded := slices.DeleteFunc(slices.Clone(byPolicy[name]), func(binding B) bool { return !w.heeds(ctx, binding) }); len(heeded) > 0 {
+				hooks = append(hooks, k.hooks(ctx, w.at, policy, heeded, paramBytes)...)
 			}
 		}
 		if request.GetSubresource() == "scale" {
 			objects = ofScale{objects}
 		}
-		return k.dispatcher(at, matcher).Dispatch(ctx, request, objects, hooks)
+		return k.dispatcher(w.at, matcher).Dispatch(ctx, request, w.checkedDecoding(objects), hooks)
 	}, nil
 }
 
@@ -107,14 +111,31 @@ type ofScale struct{ admission.ObjectInterfaces }
 
 func (ofScale) GetObjectConvertor() runtime.ObjectConvertor { return scheme.Scheme }
 
-func (k *policyKind[P, B, E]) hook(at workspace, policy P, bindings []B) generic.PolicyHook[P, B, E] {
+// hooks returns a policy ready to run. Its bindings stay together, as they share
+// its audit annotations, but for those whose params lie past a provider's maximum.
+func (k *policyKind[P, B, E]) hooks(ctx context.Context, at workspace, policy P, bindings []B, paramBytes *int) []generic.PolicyHook[P, B, E] {
+	policy.SetName(at.ruleName(policy.GetName()))
 	hook := generic.PolicyHook[P, B, E]{Policy: policy, Bindings: bindings}
 	hook.Evaluator, hook.ConfigurationError = k.evaluator(policy)
-	if kind := k.describe(policy).GetParamKind(); kind != nil && hook.ConfigurationError == nil {
-		found, err := at.params(kind)
-		hook.ParamInformer, hook.ParamScope, hook.ConfigurationError = found, found.scope, err
+	kind := k.describe(policy).GetParamKind()
+	if kind == nil || hook.ConfigurationError != nil {
+		return []generic.PolicyHook[P, B, E]{hook}
 	}
-	return hook
+	found, err := at.params(kind, paramBytes)
+	if hook.ParamInformer, hook.ParamScope, hook.ConfigurationError = found, found.scope, err; err != nil {
+		return []generic.PolicyHook[P, B, E]{hook}
+	}
+	var hooks []generic.PolicyHook[P, B, E]
+	hook.Bindings = slices.DeleteFunc(bindings, func(binding B) bool {
+		refusal := found.checkMaximum(ctx, k.describeBinding(binding).GetParamRef(), policy, binding)
+		if refusal != nil {
+			refused := hook
+			refused.Bindings, refused.ParamInformer = []B{binding}, found.refusing(refusal)
+			hooks = append(hooks, refused)
+		}
+		return refusal != nil
+	})
+	return append(hooks, hook)
 }
 
 func (k *policyKind[P, B, E]) evaluator(policy P) (none E, err error) {

@@ -13,16 +13,29 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/plugin/webhook/generic"
 	"k8s.io/apiserver/pkg/admission/plugin/webhook/mutating"
+	"k8s.io/apiserver/pkg/admission/plugin/webhook/predicates/rules"
 	"k8s.io/apiserver/pkg/admission/plugin/webhook/validating"
-	"k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/warren-gateway/warren/server/internal/admit/registration"
+	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/store"
 	"github.com/warren-gateway/warren/tenancy/weighted"
 )
+
+// maxWebhooksPerWrite bounds a write's memory: validating webhooks are called at once, each with its own copy of the object.
+const maxWebhooksPerWrite = 100
+
+var anything = []string{"*"}
+
+// hookParts are the fields that both kinds of webhook have.
+type hookParts struct {
+	name              *string
+	rules             []v1.RuleWithOperations
+	namespaceSelector *metav1.LabelSelector
+}
 
 type configuration interface {
 	store.Object
@@ -31,19 +44,19 @@ type configuration interface {
 
 // webhookKind is a kind of configuration C, which lists webhooks H.
 type webhookKind[C configuration, H any] struct {
-	table             store.Table[C]
-	hooks             func(C) *[]H
-	namespaceSelector func(H) *metav1.LabelSelector
-	newPlugin         func() (*generic.Webhook, error)
-	plugins           *weighted.Cache[*generic.Webhook]
+	table     store.Table[C]
+	hooks     func(C) *[]H
+	parts     func(*H) hookParts
+	newPlugin func() (*generic.Webhook, error)
+	plugins   *weighted.Cache[*generic.Webhook]
 }
 
 func mutatingWebhooks() *webhookKind[*v1.MutatingWebhookConfiguration, v1.MutatingWebhook] {
 	return &webhookKind[*v1.MutatingWebhookConfiguration, v1.MutatingWebhook]{
-		table:             registration.MutatingWebhooks,
-		hooks:             func(c *v1.MutatingWebhookConfiguration) *[]v1.MutatingWebhook { return &c.Webhooks },
-		namespaceSelector: func(hook v1.MutatingWebhook) *metav1.LabelSelector { return hook.NamespaceSelector },
-		plugins:           weighted.New[*generic.Webhook](cacheBytes),
+		table:   registration.MutatingWebhooks,
+		hooks:   func(c *v1.MutatingWebhookConfiguration) *[]v1.MutatingWebhook { return &c.Webhooks },
+		parts:   func(h *v1.MutatingWebhook) hookParts { return hookParts{&h.Name, h.Rules, h.NamespaceSelector} },
+		plugins: weighted.New[*generic.Webhook](cacheBytes),
 		newPlugin: func() (*generic.Webhook, error) {
 			plugin, err := mutating.NewMutatingWebhook(nil)
 			if err != nil {
@@ -56,10 +69,10 @@ func mutatingWebhooks() *webhookKind[*v1.MutatingWebhookConfiguration, v1.Mutati
 
 func validatingWebhooks() *webhookKind[*v1.ValidatingWebhookConfiguration, v1.ValidatingWebhook] {
 	return &webhookKind[*v1.ValidatingWebhookConfiguration, v1.ValidatingWebhook]{
-		table:             registration.ValidatingWebhooks,
-		hooks:             func(c *v1.ValidatingWebhookConfiguration) *[]v1.ValidatingWebhook { return &c.Webhooks },
-		namespaceSelector: func(hook v1.ValidatingWebhook) *metav1.LabelSelector { return hook.NamespaceSelector },
-		plugins:           weighted.New[*generic.Webhook](cacheBytes),
+		table:   registration.ValidatingWebhooks,
+		hooks:   func(c *v1.ValidatingWebhookConfiguration) *[]v1.ValidatingWebhook { return &c.Webhooks },
+		parts:   func(h *v1.ValidatingWebhook) hookParts { return hookParts{&h.Name, h.Rules, h.NamespaceSelector} },
+		plugins: weighted.New[*generic.Webhook](cacheBytes),
 		newPlugin: func() (*generic.Webhook, error) {
 			plugin, err := validating.NewValidatingAdmissionWebhook(nil)
 			if err != nil {
@@ -71,26 +84,29 @@ func validatingWebhooks() *webhookKind[*v1.ValidatingWebhookConfiguration, v1.Va
 }
 
 // own is the stage of the workspace's own webhooks.
-func (k *webhookKind[C, H]) own(at workspace, _ admission.Attributes) (check, error) {
-	configurations, err := k.table.List(at.Store, at.id, "")
-	if len(configurations) == 0 {
+func (k *webhookKind[C, H]) own(w write) (check, error) {
+	configurations, err := k.table.List(w.at.Store, w.at.id, "")
+	if err != nil || len(configurations) == 0 {
 		return nil, err
 	}
-	return k.dispatcher(at, configurations)
+	return func(ctx context.Context, objects admission.ObjectInterfaces) error {
+		heeded := slices.DeleteFunc(slices.Clone(configurations), func(c C) bool { return k.mayMatch(w, c) > 0 && !w.heeds(ctx, c) })
+		return k.dispatch(ctx, w, w.at, heeded, objects)
+	}, nil
 }
 
 // providers is the stage of the webhooks in the workspace that exports the request's resource.
-func (k *webhookKind[C, H]) providers(at workspace, request admission.Attributes) (check, error) {
-	provider, ok := at.provider(request.GetResource().GroupResource())
-	if !ok {
+func (k *webhookKind[C, H]) providers(w write) (check, error) {
+	provider, ok := w.at.provider(w.GetResource().GroupResource())
+	if !ok || w.exit != notLeaving {
 		return nil, nil
 	}
-	configurations, err := k.table.List(at.Store, provider.id, "")
-	if len(configurations) == 0 {
+	configurations, err := k.table.List(w.at.Store, provider.id, "")
+	if err != nil || len(configurations) == 0 {
 		return nil, err
 	}
-	if request.GetNamespace() != "" {
-		if err := k.selectByNamespace(configurations, at, request.GetNamespace()); err != nil {
+	if w.GetNamespace() != "" {
+		if err := k.selectByNamespace(configurations, w.at, w.GetNamespace()); err != nil {
 			return nil, err
 		}
 	}
@@ -98,13 +114,22 @@ func (k *webhookKind[C, H]) providers(at workspace, request admission.Attributes
 		// Reinvocation tells webhooks apart by this name, which the consumer may have used too.
 		configuration.SetName(provider.id.String() + ":" + configuration.GetName())
 	}
-	dispatch, err := k.dispatcher(provider, configurations)
-	if err != nil {
-		return nil, err
-	}
-	return func(ctx context.Context, request admission.Attributes, objects admission.ObjectInterfaces) error {
-		return dispatch(ctx, toProvider{request}, objects)
+	return func(ctx context.Context, objects admission.ObjectInterfaces) error {
+		return k.dispatch(ctx, w, provider, configurations, objects)
 	}, nil
+}
+
+// mayMatch counts the webhooks of a configuration whose rules name a write in any spelling.
+func (k *webhookKind[C, H]) mayMatch(w write, configuration C) (count int) {
+	for i := range *k.hooks(configuration) {
+		if slices.ContainsFunc(k.parts(&(*k.hooks(configuration))[i]).rules, func(rule v1.RuleWithOperations) bool {
+			rule.APIGroups, rule.APIVersions = anything, anything
+			return (&rules.Matcher{Rule: rule, Attr: w}).Matches()
+		}) {
+			count++
+		}
+	}
+	return count
 }
 
 // selectByNamespace settles namespace selectors against a consumer's namespace
@@ -118,37 +143,53 @@ func (k *webhookKind[C, H]) selectByNamespace(configurations []C, consumer works
 	for _, configuration := range configurations {
 		hooks := k.hooks(configuration)
 		*hooks = slices.DeleteFunc(*hooks, func(hook H) bool {
-			selector, err := metav1.LabelSelectorAsSelector(k.namespaceSelector(hook))
+			selector, err := metav1.LabelSelectorAsSelector(k.parts(&hook).namespaceSelector)
 			if err != nil {
 				return false // for the dispatcher to report
 			}
-			k.namespaceSelector(hook).Reset()
+			k.parts(&hook).namespaceSelector.Reset()
 			return !selector.Matches(labels.Set(namespace.Labels))
 		})
 	}
 	return nil
 }
 
-// dispatcher returns the stock plugin for some of a workspace's configurations.
-func (k *webhookKind[C, H]) dispatcher(owner workspace, configurations []C) (check, error) {
+// dispatch runs the stock plugin for some of a workspace's configurations.
+func (k *webhookKind[C, H]) dispatch(ctx context.Context, w write, owner workspace, configurations []C, objects admission.ObjectInterfaces) error {
+	matching := 0
+	for _, configuration := range configurations {
+		matching += k.mayMatch(w, configuration)
+	}
+	if matching == 0 {
+		return nil
+	}
+	if matching > maxWebhooksPerWrite {
+		return status.Forbidden("the rules of %d webhooks in %s name this write, and the limit is %d", matching, k.table.Resource().Resource, maxWebhooksPerWrite)
+	}
+	for _, configuration := range configurations {
+		for i := range *k.hooks(configuration) {
+			name := k.parts(&(*k.hooks(configuration))[i]).name
+			*name = owner.ruleName(*name)
+		}
+	}
 	key, size, err := contentKey(configurations...)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	plugin, err := k.plugins.Get(owner.id.String()+"/"+key, func() (*generic.Webhook, int, error) {
 		plugin, err := k.build(owner, configurations)
 		return plugin, bytesPerEntry + growthOnCompiling*size, err
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return plugin.Dispatch, nil
+	return plugin.Dispatch(ctx, w.shownTo(owner), w.checkedDecoding(objects))
 }
 
 func (k *webhookKind[C, H]) build(owner workspace, configurations []C) (*generic.Webhook, error) {
 	index := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	for _, configuration := range configurations {
-		if err := index.Add(configuration); err != nil {
+		if err := index.Add(configuration.DeepCopyObject()); err != nil {
 			return nil, err
 		}
 	}
@@ -165,18 +206,6 @@ func (k *webhookKind[C, H]) build(owner workspace, configurations []C) (*generic
 	plugin.SetExternalKubeInformerFactory(factory)
 	plugin.SetUnconditionalAuthorizer(owner)
 	plugin.SetServiceResolver(owner.Network.Services(owner.id))
-	plugin.SetAuthenticationInfoResolverWrapper(owner.Network.Guard)
+	plugin.SetAuthenticationInfoResolverWrapper(owner.checkingAnswers)
 	return plugin, plugin.ValidateInitialization()
-}
-
-// toProvider keeps the audit annotations of a provider's webhooks apart from
-// those of the consumer's, which are numbered in the same way.
-type toProvider struct{ admission.Attributes }
-
-func (t toProvider) AddAnnotation(key, value string) error {
-	return t.AddAnnotationWithLevel(key, value, audit.LevelMetadata)
-}
-
-func (t toProvider) AddAnnotationWithLevel(key, value string, level audit.Level) error {
-	return t.Attributes.AddAnnotationWithLevel("provider."+key, value, level)
 }

@@ -9,10 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/apiserver/pkg/endpoints/request"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/authz"
 	"github.com/warren-gateway/warren/tenancy/store"
 )
@@ -24,17 +24,14 @@ type workspace struct {
 	id logicalcluster.Name
 }
 
-// Authorize answers CEL's authorizer from the workspace's RBAC.
-func (w workspace) Authorize(ctx context.Context, question authorizer.Attributes) (authorizer.Decision, string, error) {
-	caller, _ := request.UserFrom(ctx)
-	subject := question.GetUser()
-	if authz.IsAccountName(subject.GetName()) && authz.Home(subject) == "" && subject != caller {
-		// An expression named this account, and can only have meant its own workspace's.
-		question = askedFor{question, &user.DefaultInfo{
-			Name: subject.GetName(), Groups: subject.GetGroups(), Extra: map[string][]string{authz.HomeKey: {w.id.String()}},
-		}}
+// Authorize answers CEL's authorizer from the workspace's RBAC and its providers' maximums.
+func (w workspace) Authorize(_ context.Context, question authorizer.Attributes) (authorizer.Decision, string, error) {
+	subject := authz.Recorded(authz.Describe(question.GetUser()))
+	if authz.IsAccountName(subject.GetName()) && authz.Home(subject) == "" {
+		// No caller is shown so. An expression named this account, and can only have meant its own workspace's.
+		subject = &user.DefaultInfo{Name: subject.GetName(), Groups: subject.GetGroups(), Extra: map[string][]string{authz.HomeKey: {w.id.String()}}}
 	}
-	if w.Allows(w.id, question) {
+	if cluster := w.Directory.Cluster(w.id); cluster != nil && w.RBAC.Authorize(cluster, askedFor{question, subject}) == nil {
 		return authorizer.DecisionAllow, "", nil
 	}
 	return authorizer.DecisionNoOpinion, "", nil
@@ -46,6 +43,8 @@ type askedFor struct {
 }
 
 func (a askedFor) GetUser() user.Info { return a.subject }
+
+func (a askedFor) GetAPIGroup() string { return tenancy.RuleGroup(a.Attributes.GetAPIGroup()) }
 
 // provider returns the other workspace whose export gives this one a resource.
 // A provider that has withdrawn the export has no more say.

@@ -61,6 +61,7 @@ type Config struct {
 	Limits  config.Limits
 	// References says who may fill a reference to a free path.
 	References config.References
+	Admission  config.Admission
 	// ExternalURL starts every published URL, and has no trailing slash.
 	ExternalURL string
 	Users       *authn.Methods
@@ -115,6 +116,7 @@ func (a *API) start(ctx context.Context) (err error) {
 		return err
 	}
 	a.rbac = authz.New(a.store, a.directory)
+	a.rbac.ProvidersHold = a.config.Admission.ProvidersHoldConsumers
 	a.services = proxy.NewServices(a.store, a.config.Egress)
 	a.mounts = mount.New(a.store, a.directory, a.rbac, a.config.Egress)
 	a.services.Allow, a.mounts.Allow = a.config.Proxy, a.config.Proxy
@@ -199,7 +201,7 @@ func (a *API) newGate(catalog *registry.Catalog) (*gate, error) {
 	}
 	network := callout.Network{Store: a.store, Egress: a.config.Egress}
 	rules := admit.NewRules(admit.Sources{
-		Store: a.store, Directory: a.directory, Network: network, Allows: a.rbac.Allows,
+		Store: a.store, Directory: a.directory, Network: network, RBAC: a.rbac, Options: a.config.Admission,
 		Scheme: catalog.Scheme(), Structure: structure, MetaModels: customModels,
 	})
 	checks := registry.Checks{Admission: admit.Chain{Store: a.store, Rules: rules}, Authorizer: authorizer.AuthorizerFunc(authorizeAtSite)}

@@ -97,6 +97,7 @@ func (g *gate) dispatch(w http.ResponseWriter, r *http.Request, at site.Site, in
 		if handler, err = g.custom.For(resource.Definition); err != nil {
 			return err
 		}
+		handler = g.custom.WithWayOut(ctx, handler, g.directory, g.rights.Authorizer)
 	}
 	scope.GuardCreate, scope.StandIn = g.guardCreate, g.directory.StandIn
 	if info.Subresource != "" { // such as a token, which uses up no quota

@@ -11,7 +11,6 @@ import (
 	"os"
 	"regexp"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	"gopkg.in/natefinch/lumberjack.v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -28,18 +27,16 @@ import (
 	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server/internal/secrecy"
 	"github.com/warren-gateway/warren/server/internal/textfile"
-	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/directory"
 )
-
-// workspaceAnnotation is kcp's second name for the workspace's ID.
-const workspaceAnnotation = "tenancy.kcp.io/workspace"
 
 // Log is one server's audit log. The zero Log records nothing.
 type Log struct {
 	policy audit.PolicyRuleEvaluator
 	sink   audit.Sink
 	file   *lumberjack.Logger
+	// trusting takes what a request says of itself for a fact.
+	trusting bool
 }
 
 // Open reads the policy and opens the file, if the options name them.
@@ -51,7 +48,7 @@ func Open(options config.Audit) (Log, error) {
 	if err != nil {
 		return Log{}, fmt.Errorf("cannot use --audit-policy-file %q: %w", options.AuditPolicyFile, err)
 	}
-	l := Log{policy: discreetPolicy{policy.NewPolicyRuleEvaluator(rules)}}
+	l := Log{policy: discreetPolicy{policy.NewPolicyRuleEvaluator(rules)}, trusting: options.AuditTrustClients}
 	var out io.Writer = os.Stdout
 	if path := options.AuditLogPath; path != "-" {
 		l.file = &lumberjack.Logger{
@@ -67,6 +64,7 @@ func Open(options config.Audit) (Log, error) {
 		next:   logbackend.NewBackend(out, logbackend.FormatJson, auditv1.SchemeGroupVersion),
 		strict: options.AuditLogMode == config.AuditBlockingStrict,
 	}
+	l.sink = attributingSink{next: l.sink, trusting: l.trusting}
 	return l, nil
 }
 
@@ -104,33 +102,12 @@ func (l Log) Close() error {
 
 // Record records the requests that have passed authentication.
 func (l Log) Record(next http.Handler, index *directory.Directory, isLongRunning request.LongRunningRequestCheck) http.Handler {
-	return l.withWorkspace(filters.WithAudit(next, l.sink, l.policy, isLongRunning), index)
+	return l.withFacts(filters.WithAudit(next, l.sink, l.policy, isLongRunning), index)
 }
 
 // RecordFailures records the requests that have failed it, which refuse answers.
 func (l Log) RecordFailures(refuse http.Handler, index *directory.Directory) http.Handler {
-	return l.withWorkspace(filters.WithFailedAuthenticationAudit(refuse, l.sink, l.policy), index)
-}
-
-// withWorkspace annotates a request's events. If there is no such workspace they get only the path as it was sent.
-func (l Log) withWorkspace(next http.Handler, index *directory.Directory) http.Handler {
-	if l.sink == nil {
-		return next
-	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		ctx := r.Context()
-		path, id := tenancy.AddressFrom(ctx).Workspace, tenancy.ClusterFrom(ctx)
-		if cluster := index.Cluster(id); cluster != nil {
-			path = cluster.Path
-		}
-		if !path.Empty() {
-			audit.AddAuditAnnotation(ctx, tenancy.PathAnnotation, path.String())
-		}
-		if !id.Empty() {
-			audit.AddAuditAnnotations(ctx, logicalcluster.AnnotationKey, id.String(), workspaceAnnotation, id.String())
-		}
-		next.ServeHTTP(w, r)
-	})
+	return l.withFacts(filters.WithFailedAuthenticationAudit(refuse, l.sink, l.policy), index)
 }
 
 // discreetPolicy keeps confidential bodies out of events.

@@ -8,11 +8,14 @@ import (
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/warren-gateway/warren/tenancy/bounds"
 	"github.com/warren-gateway/warren/tenancy/kinds"
 	"github.com/warren-gateway/warren/tenancy/registry"
 	"github.com/warren-gateway/warren/tenancy/store"
@@ -42,21 +45,33 @@ func ClusterRoles() *registry.Kind[*rbacv1.ClusterRole] {
 	return &registry.Kind[*rbacv1.ClusterRole]{
 		Resource: rbacv1.SchemeGroupVersion.WithResource("clusterroles"), List: &rbacv1.ClusterRoleList{},
 		CreateOnUpdate: true, ValidName: pathSegmentName,
-		Validate: func(_ context.Context, role, _ *rbacv1.ClusterRole) field.ErrorList {
+		Validate: func(_ context.Context, role, old *rbacv1.ClusterRole) field.ErrorList {
 			errs := kinds.ValidateRules(field.NewPath("rules"), role.Rules, false)
-			if role.AggregationRule == nil {
+			if role.AggregationRule == nil || old != nil && equality.Semantic.DeepEqual(role.AggregationRule, old.AggregationRule) {
 				return errs
 			}
-			selectors := field.NewPath("aggregationRule", "clusterRoleSelectors")
-			if len(role.AggregationRule.ClusterRoleSelectors) == 0 {
-				errs = append(errs, field.Required(selectors, "an aggregation rule needs a selector"))
-			}
-			for i, selector := range role.AggregationRule.ClusterRoleSelectors {
-				errs = append(errs, metavalidation.ValidateLabelSelector(&selector, metavalidation.LabelSelectorValidationOptions{}, selectors.Index(i))...)
-			}
-			return errs
+			return append(errs, validateAggregation(field.NewPath("aggregationRule", "clusterRoleSelectors"), role.AggregationRule.ClusterRoleSelectors)...)
 		},
 	}
+}
+
+// maxAggregationSelectors bounds work, as each is tried on every ClusterRole.
+const maxAggregationSelectors = 256
+
+func validateAggregation(at *field.Path, selectors []metav1.LabelSelector) (errs field.ErrorList) {
+	switch {
+	case len(selectors) == 0:
+		return field.ErrorList{field.Required(at, "an aggregation rule needs a selector")}
+	case len(selectors) > maxAggregationSelectors:
+		return field.ErrorList{field.TooMany(at, len(selectors), maxAggregationSelectors)}
+	}
+	for i, selector := range selectors {
+		if err := bounds.CheckSelector(&selector); err != nil {
+			return append(errs, field.Forbidden(at.Index(i), err.Error()))
+		}
+		errs = append(errs, metavalidation.ValidateLabelSelector(&selector, metavalidation.LabelSelectorValidationOptions{}, at.Index(i))...)
+	}
+	return errs
 }
 
 // RoleBindings describes RoleBindings.

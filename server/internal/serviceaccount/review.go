@@ -45,9 +45,8 @@ func (i *Issuer) TokenReviews(tokens authenticator.Token) registry.API {
 // asKnownIn describes a user to one workspace. Another workspace's service account
 // gets the name and groups that RBAC knows it by there, never those of its local namesake.
 func asKnownIn(here logicalcluster.Name, who user.Info) authenticationv1.UserInfo {
-	info := authz.Describe(who)
-	if home := authz.Home(who); home != "" && home != here {
-		info.Username, info.Groups = authz.GlobalName(who), []string{authz.ClusterGroupPrefix + home.String()}
+	info := authz.Describe(authz.KnownIn(here, who))
+	if info.Username != who.GetName() {
 		delete(info.Extra, authz.HomeKey)
 	}
 	if !slices.Contains(info.Groups, user.AllAuthenticated) {

@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/warren-gateway/warren/tenancy/bounds"
 )
 
 // operations are those that a rule can name.
@@ -62,6 +64,9 @@ func validateSelection(at *field.Path, policy *v1.MatchPolicyType, namespaces, o
 }
 
 func validateSelector(at *field.Path, selector *metav1.LabelSelector) field.ErrorList {
+	if err := bounds.CheckSelector(selector); err != nil {
+		return field.ErrorList{field.Forbidden(at, err.Error())}
+	}
 	return metavalidation.ValidateLabelSelector(selector, metavalidation.LabelSelectorValidationOptions{}, at)
 }
 

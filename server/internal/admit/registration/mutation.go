@@ -15,8 +15,8 @@ import (
 // mutableOperations leave out a delete, which has no object to change.
 var mutableOperations = operations{v1.OperationAll, v1.Create, v1.Update, v1.Connect}
 
-func mutatingPolicies() registry.API {
-	kind := newKind(MutatingPolicies, &v1.MutatingAdmissionPolicyList{}, validateMutatingPolicy)
+func mutatingPolicies(data *store.Store) registry.API {
+	kind := newKind(data, MutatingPolicies, &v1.MutatingAdmissionPolicyList{}, validateMutatingPolicy)
 	kind.Default = func(policy *mutating.Policy) {
 		setDefault(&policy.Spec.FailurePolicy, v1.Fail)
 		defaultMatch(policy.Spec.MatchConstraints)
@@ -56,7 +56,7 @@ func (e expressions) validateMutation(at *field.Path, mutation v1.Mutation) fiel
 }
 
 func mutatingBindings(data *store.Store) registry.API {
-	kind := newKind(MutatingBindings, &v1.MutatingAdmissionPolicyBindingList{}, func(binding *mutating.PolicyBinding) field.ErrorList {
+	kind := newKind(data, MutatingBindings, &v1.MutatingAdmissionPolicyBindingList{}, func(binding *mutating.PolicyBinding) field.ErrorList {
 		return mutableOperations.validateBinding(binding.Spec.PolicyName, binding.Spec.ParamRef, binding.Spec.MatchResources)
 	})
 	kind.Default = func(binding *mutating.PolicyBinding) { defaultMatch(binding.Spec.MatchResources) }

@@ -23,8 +23,8 @@ const (
 	maxAuditExpressionBytes = 5 << 10
 )
 
-func validatingPolicies() registry.API {
-	kind := newKind(ValidatingPolicies, &v1.ValidatingAdmissionPolicyList{}, validateValidatingPolicy)
+func validatingPolicies(data *store.Store) registry.API {
+	kind := newKind(data, ValidatingPolicies, &v1.ValidatingAdmissionPolicyList{}, validateValidatingPolicy)
 	kind.Default = func(policy *validating.Policy) {
 		setDefault(&policy.Spec.FailurePolicy, v1.Fail)
 		defaultMatch(policy.Spec.MatchConstraints)
@@ -90,7 +90,7 @@ func (e expressions) validateAuditAnnotations(at *field.Path, policy string, ann
 }
 
 func validatingBindings(data *store.Store) registry.API {
-	kind := newKind(ValidatingBindings, &v1.ValidatingAdmissionPolicyBindingList{}, func(binding *validating.PolicyBinding) field.ErrorList {
+	kind := newKind(data, ValidatingBindings, &v1.ValidatingAdmissionPolicyBindingList{}, func(binding *validating.PolicyBinding) field.ErrorList {
 		spec := binding.Spec
 		return append(anyOperation.validateBinding(spec.PolicyName, spec.ParamRef, spec.MatchResources),
 			validateActions(field.NewPath("spec", "validationActions"), spec.ValidationActions)...)

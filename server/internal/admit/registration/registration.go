@@ -29,18 +29,33 @@ var (
 // APIs describes the kinds.
 func APIs(data *store.Store) []registry.API {
 	return []registry.API{
-		validatingPolicies(), validatingBindings(data),
-		mutatingPolicies(), mutatingBindings(data),
-		validatingWebhooks(), mutatingWebhooks(),
+		validatingPolicies(data), validatingBindings(data),
+		mutatingPolicies(data), mutatingBindings(data),
+		validatingWebhooks(data), mutatingWebhooks(data),
 	}
 }
 
-func newKind[T store.Object](table store.Table[T], list runtime.Object, validate func(T) field.ErrorList) *registry.Kind[T] {
+func newKind[T store.Object](data *store.Store, table store.Table[T], list runtime.Object, validate func(T) field.ErrorList) *registry.Kind[T] {
 	return &registry.Kind[T]{
 		Resource: table.Resource().WithVersion(v1.SchemeGroupVersion.Version), List: list,
 		Categories: []string{"api-extensions"}, CountsGenerations: true, RequireVersion: true,
-		Validate: func(_ context.Context, object, _ T) field.ErrorList { return validate(object) },
+		Prepare: recordAuthor[T],
+		Validate: func(ctx context.Context, object, old T) field.ErrorList {
+			if !rewrites(object, old) {
+				return nil // it may be over a limit that came later, and must be able to lose its finalizers
+			}
+			if over := checkLimits(ctx, data, table, object); over != nil {
+				return field.ErrorList{over}
+			}
+			return validate(object)
+		},
 	}
+}
+
+// rewrites reports whether a write makes a rule or changes what it does.
+func rewrites[T store.Object](object, old T) bool {
+	var none T
+	return old == none || registry.IntentDiffers(object, old)
 }
 
 func setDefault[T any](value **T, otherwise T) {

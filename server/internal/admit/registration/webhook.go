@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/warren-gateway/warren/tenancy/registry"
+	"github.com/warren-gateway/warren/tenancy/store"
 )
 
 const (
@@ -20,9 +21,9 @@ const (
 	defaultPort           = 443
 )
 
-func validatingWebhooks() registry.API {
+func validatingWebhooks(data *store.Store) registry.API {
 	type configuration = *v1.ValidatingWebhookConfiguration
-	kind := newKind(ValidatingWebhooks, &v1.ValidatingWebhookConfigurationList{}, func(c configuration) field.ErrorList {
+	kind := newKind(data, ValidatingWebhooks, &v1.ValidatingWebhookConfigurationList{}, func(c configuration) field.ErrorList {
 		names := seen{}
 		return each(field.NewPath("webhooks"), c.Webhooks, func(at *field.Path, hook v1.ValidatingWebhook) field.ErrorList {
 			return validateWebhook(at, webhook.NewValidatingWebhookAccessor("", c.Name, &hook), names)
@@ -39,9 +40,9 @@ func validatingWebhooks() registry.API {
 	return kind
 }
 
-func mutatingWebhooks() registry.API {
+func mutatingWebhooks(data *store.Store) registry.API {
 	type configuration = *v1.MutatingWebhookConfiguration
-	kind := newKind(MutatingWebhooks, &v1.MutatingWebhookConfigurationList{}, func(c configuration) field.ErrorList {
+	kind := newKind(data, MutatingWebhooks, &v1.MutatingWebhookConfigurationList{}, func(c configuration) field.ErrorList {
 		names := seen{}
 		return each(field.NewPath("webhooks"), c.Webhooks, func(at *field.Path, hook v1.MutatingWebhook) field.ErrorList {
 			return append(validateWebhook(at, webhook.NewMutatingWebhookAccessor("", c.Name, &hook), names), validateReinvocation(at, hook.ReinvocationPolicy)...)

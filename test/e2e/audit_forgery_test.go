@@ -1,0 +1,71 @@
+package e2e
+
+import (
+	"encoding/json"
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
+
+	"github.com/warren-gateway/warren/server"
+	"github.com/warren-gateway/warren/test/testserver"
+)
+
+// auditedServer returns a server, and a function that finds the event of one of its answers.
+func auditedServer(t *testing.T, trusting bool) (*testserver.Server, func(*testserver.Response) auditv1.Event) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "audit.log")
+	running := testserver.Start(t, testserver.WithOptions(func(o *server.Options) {
+		o.AuditPolicyFile, o.AuditLogPath, o.AuditTrustClients = authnFile(t, auditEverything), path, trusting
+	}))
+	return running, func(answer *testserver.Response) (event auditv1.Event) {
+		t.Helper()
+		testserver.Eventually(t, "the event is written", func() error {
+			for line := range strings.Lines(string(authnMust(os.ReadFile(path)))) {
+				if strings.Contains(line, `"auditID":"`+answer.Header.Get("Audit-Id")+`","stage":"ResponseComplete"`) {
+					return json.Unmarshal([]byte(line), &event)
+				}
+			}
+			return os.ErrNotExist
+		})
+		return event
+	}
+}
+
+func TestAuditKeepsAClientsClaimsApart(t *testing.T) {
+	t.Parallel()
+	for trusting, want := range map[bool]map[string]string{
+		false: {"client.warren.dev/path": "root", "client.warren.dev/audit-id": "chosen", "client.warren.dev/forwarded-for": "192.0.2.1"},
+		true:  {"kcp.io/path": "root"},
+	} {
+		running, eventOf := auditedServer(t, trusting)
+		view := ranch{provider: accessProvider(t, running, "")}.view("root") // which has not bound it
+		event := eventOf(view.WithHeader("Audit-Id", "chosen").WithHeader("X-Forwarded-For", "192.0.2.1").Get(t, ranchCowboys).Expect(t, http.StatusForbidden))
+		if !maps.Equal(event.Annotations, want) || (event.AuditID == "chosen") != trusting || slices.Contains(event.SourceIPs, "192.0.2.1") != trusting {
+			t.Errorf("trusting %v: the event %s from %v has %v, want %v", trusting, event.AuditID, event.SourceIPs, event.Annotations, want)
+		}
+	}
+}
+
+func TestAuditTellsTenantsWordsAndAccountsFromOthers(t *testing.T) {
+	t.Parallel()
+	running, eventOf := auditedServer(t, false)
+	home := running.NewTenant(t)
+	for _, name := range []string{"authorization.k8s.io", "validation.policy.admission.k8s.io", "provider.hook.example.com", "plain"} {
+		admissionPolicy(t, home, name, admissionConfigMaps, `auditAnnotations: [{key: decision, valueExpression: "'forged'"}]`, "validationActions: [Audit]")
+	}
+	notes := eventOf(webhookPost(t, home, "a").Expect(t, http.StatusCreated)).Annotations
+	maps.DeleteFunc(notes, func(_, value string) bool { return value != "forged" })
+	apiEqual(t, "the keys", strings.Join(slices.Sorted(maps.Keys(notes)), " "),
+		"plain/decision tenant.authorization.k8s.io.rule/decision tenant.provider.hook.example.com.rule/decision tenant.validation.policy.admission.k8s.io.rule/decision")
+
+	saCreateRobot(t, home)
+	token := saToken(t, home, "")
+	apiEqual(t, "the user at home", eventOf(home.WithToken(token).Get(t, "/api")).User.Username, saRobot)
+	apiEqual(t, "the user in root", eventOf(running.Root().WithToken(token).Get(t, "/api")).User.Username, "system:kcp:serviceaccount:"+home.ID+":default:robot")
+}
