@@ -30,8 +30,6 @@ type Audit struct {
 	AuditLogMaxAge, AuditLogMaxBackups int
 	AuditLogCompress                   bool
 	AuditLogFormat, AuditLogMode       string
-	// AuditTrustClients records a request's Audit-ID, forwarded addresses and unresolved path as if the server knew them.
-	AuditTrustClients bool
 }
 
 func (a *Audit) flags() *pflag.FlagSet {
@@ -45,8 +43,6 @@ func (a *Audit) flags() *pflag.FlagSet {
 	flags.StringVar(&a.AuditLogFormat, "audit-log-format", auditFormat, "`format` of the audit log; json is the only one")
 	flags.StringVar(&a.AuditLogMode, "audit-log-mode", AuditBlocking,
 		"`mode` of the audit log: blocking, or blocking-strict to refuse a request whose arrival cannot be recorded")
-	flags.BoolVar(&a.AuditTrustClients, "audit-trust-clients", false,
-		"record a request's Audit-ID and X-Forwarded-For headers, and a path that leads nowhere, in the server's own fields")
 	return flags
 }
 

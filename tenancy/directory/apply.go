@@ -1,6 +1,7 @@
 package directory
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -9,8 +10,8 @@ import (
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/tenancy"
@@ -42,16 +43,18 @@ var readers = map[store.Collection]func(d *draft, name string, record *store.Rec
 	store.ClusterRoleBindings.Collection: (*draft).readPolicy,
 }
 
-// apply decodes without the lock, which it needs only to publish: it is the one writer.
-func (d *Directory) apply(changes []*store.Change) {
-	report := func(change *store.Change, err error) {
-		if err != nil {
-			klog.ErrorS(err, "Cannot index a stored object, so it is not served", "key", change.Record().Key)
-		}
-	}
+// index decodes a revision while the store is still open to readers, and returns
+// the step that publishes it. It needs no lock to read, as it is the one writer.
+func (d *Directory) index(changes []*store.Change) (publish func()) {
+	var pins map[types.UID]*Schema // nil for one that is gone
 	for _, change := range changes {
 		if uid, ok := strings.CutPrefix(change.Record().Key, store.PinnedSchemas); ok {
-			report(change, d.pin(types.UID(uid), change.New))
+			var pinned *Schema
+			contain(change, func() (err error) {
+				pinned, err = readPinned(types.UID(uid), change.New)
+				return err
+			})
+			set(&pins, types.UID(uid), pinned)
 		}
 	}
 	var drafts map[logicalcluster.Name]*draft
@@ -62,15 +65,43 @@ func (d *Directory) apply(changes []*store.Change) {
 			continue
 		}
 		if drafts[place.Cluster] == nil {
-			set(&drafts, place.Cluster, d.draft(place.Cluster))
+			set(&drafts, place.Cluster, d.draft(place.Cluster, pins))
 		}
-		report(change, read(drafts[place.Cluster], place.Name, change.New))
+		contain(change, func() error { return read(drafts[place.Cluster], place.Name, change.New) })
 	}
+	if len(pins)+len(drafts) == 0 {
+		return func() {}
+	}
+	finished := make(map[logicalcluster.Name]*Cluster, len(drafts))
 	for id, next := range drafts {
-		cluster := next.finish(d.builtin)
+		finished[id] = next.finish(d.builtin)
+	}
+	return func() {
 		d.mu.Lock()
-		d.replace(d.clusters[id], cluster)
-		d.mu.Unlock()
+		defer d.mu.Unlock()
+		for uid, pinned := range pins {
+			if d.schemas[uid] = pinned; pinned == nil {
+				delete(d.schemas, uid)
+			}
+		}
+		for id, cluster := range finished {
+			d.replace(d.clusters[id], cluster)
+		}
+	}
+}
+
+// contain keeps one stored value from stopping the index, which would stop the server at every start.
+func contain(change *store.Change, read func() error) {
+	report := func(err error) {
+		klog.ErrorS(err, "Cannot index a stored object, so it is not served", "key", change.Record().Key)
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			report(fmt.Errorf("panic: %v", cause))
+		}
+	}()
+	if err := read(); err != nil {
+		report(err)
 	}
 }
 
@@ -82,35 +113,36 @@ func set[K comparable, V any](m *map[K]V, key K, value V) {
 	(*m)[key] = value
 }
 
-func (d *Directory) pin(uid types.UID, record *store.Record) error {
-	var pinned *Schema
-	if record != nil {
-		metadata, err := record.Metadata()
-		if err != nil {
-			return err
-		}
-		pinned = &Schema{Cluster: logicalcluster.From(metadata), Name: metadata.Name, UID: uid}
-		pinned.Definition, err = apiset.Define(pinned.Cluster, func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) {
-			object, err := store.Schemas.Decode(record)
-			if err != nil {
-				return nil, err
-			}
-			return kinds.CRDSpec(object)
-		})
-		if err != nil {
-			return err
-		}
+func readPinned(uid types.UID, record *store.Record) (*Schema, error) {
+	if record == nil {
+		return nil, nil
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.schemas[uid] = pinned; pinned == nil {
-		delete(d.schemas, uid)
+	metadata, err := record.Metadata()
+	if err != nil {
+		return nil, err
 	}
-	return nil
+	cluster := logicalcluster.From(metadata)
+	definition, err := apiset.Define(cluster, func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) {
+		object, err := store.Schemas.Decode(record)
+		if err != nil {
+			return nil, err
+		}
+		return kinds.CRDSpec(object)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Schema{Cluster: cluster, Name: metadata.Name, UID: uid, Definition: definition}, nil
 }
 
-func (d *Directory) draft(id logicalcluster.Name) *draft {
-	next := &draft{Cluster: Cluster{ID: id}, pinned: func(uid types.UID) *Schema { return d.schemas[uid] }}
+// draft starts a workspace's next entry. changed holds the pinned schemas that the same revision changes.
+func (d *Directory) draft(id logicalcluster.Name, changed map[types.UID]*Schema) *draft {
+	next := &draft{Cluster: Cluster{ID: id}, pinned: func(uid types.UID) *Schema {
+		if pinned, ok := changed[uid]; ok {
+			return pinned
+		}
+		return d.schemas[uid]
+	}}
 	if old := d.clusters[id]; old != nil {
 		next.Cluster, next.exists = *old, true
 	}
@@ -131,7 +163,9 @@ func (d *draft) ownExports() {
 
 func (d *draft) readLogicalCluster(_ string, record *store.Record) error {
 	object, err := store.LogicalClusters.Decode(record)
-	if d.exists = object != nil; !d.exists {
+	if d.exists = record != nil; object == nil {
+		// A damaged one is made anew. Until then its content stays indexed, and closed.
+		d.Path, d.RequiredGroups = d.ID.Path(), user.SystemPrivilegedGroup
 		return err
 	}
 	d.Path = logicalcluster.NewPath(object.Annotations[tenancy.PathAnnotation])
@@ -175,25 +209,11 @@ func servedSpec(record *store.Record) apiset.SpecLoader {
 func (d *draft) readBinding(name string, record *store.Record) error {
 	d.ownSources()
 	d.Bindings = slices.DeleteFunc(d.Bindings, func(binding *tenancy.Binding) bool { return binding.Name == name })
-	object, err := store.Bindings.Decode(record)
-	if object == nil {
-		return err
+	binding, err := store.BindingIn(record)
+	if binding != nil {
+		d.Bindings = append(d.Bindings, binding)
 	}
-	binding := &tenancy.Binding{
-		Name:     object.Name,
-		Export:   tenancy.ExportID{Cluster: logicalcluster.Name(object.Status.APIExportClusterName), Name: object.Spec.Reference.Export.Name},
-		Deleting: object.DeletionTimestamp != nil,
-		Claims:   object.Status.AppliedPermissionClaims,
-	}
-	for _, bound := range object.Status.BoundResources {
-		binding.Resources = append(binding.Resources, tenancy.BoundResource{
-			GroupResource: schema.GroupResource{Group: bound.Group, Resource: bound.Resource},
-			Identity:      bound.Schema.IdentityHash,
-			SchemaUID:     types.UID(bound.Schema.UID),
-		})
-	}
-	d.Bindings = append(d.Bindings, binding)
-	return nil
+	return err
 }
 
 func (d *draft) readSchema(name string, record *store.Record) error {

@@ -51,7 +51,7 @@ func New() *Directory {
 // Follow fills the Directory from a store and keeps it current. Every workspace serves builtin.
 func (d *Directory) Follow(data *store.Store, builtin *apiset.Set) {
 	d.builtin = builtin
-	data.Observe(store.AllKeys, d.apply)
+	data.Index(store.AllKeys, d.index)
 	data.UseBindings(func(id logicalcluster.Name) []*tenancy.Binding {
 		if cluster := d.Cluster(id); cluster != nil {
 			return cluster.Bindings

@@ -55,7 +55,7 @@ func (m *Manager) bindingKind() registry.API {
 // updateBinding puts a consumer's answers in force, and leaves the rest to the
 // controller. It depends on no object of the provider's, who so cannot fail or stall it.
 func (m *Manager) updateBinding(txn *store.Txn, cluster logicalcluster.Name, binding, old *apisv1alpha2.APIBinding) error {
-	if export := m.Directory.Export(exportOf(binding)); keepFinalizer(binding) && checkExport(binding, export).error == nil {
+	if export := m.Directory.Export(exportOf(binding)); keepFinalizer(binding) && !kinds.Withdraws(binding, old) && checkExport(binding, export).error == nil {
 		withinRoom(binding, func() obstacle {
 			binding.Status.ExportPermissionClaims = export.Object.Spec.PermissionClaims
 			return copyExtraAnnotations(binding, export.Object)

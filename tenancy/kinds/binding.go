@@ -26,6 +26,7 @@ func APIBinding() *registry.Kind[*apisv1alpha2.APIBinding] {
 	kind.Spellings = []registry.Spelling{older, registry.Spell(kcpDev, &kcpapi.APIBindingList{}, bindingFromKcpDev, bindingToKcpDev)}
 	kind.Default = forgetOutdatedClaims
 	kind.Validate = validateBinding
+	kind.Releases = withdrawsWithoutGrowing
 	kind.Columns = []registry.Column[*apisv1alpha2.APIBinding]{
 		{Name: "Export", Text: func(b *apisv1alpha2.APIBinding) string {
 			if export := b.Spec.Reference.Export; export != nil {

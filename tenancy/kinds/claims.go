@@ -1,10 +1,13 @@
 package kinds
 
 import (
+	"encoding/json"
 	"slices"
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -26,6 +29,38 @@ func IndexClaims(claims []apisv1alpha2.PermissionClaim) map[ClaimKey]apisv1alpha
 		index[KeyOf(claim)] = claim
 	}
 	return index
+}
+
+// Withdraws reports whether a binding accepts less than it did, and nothing new.
+func Withdraws(binding, old *apisv1alpha2.APIBinding) bool {
+	return consents(old, binding) && !consents(binding, old)
+}
+
+// consents reports whether one binding accepts all that another does.
+func consents(wider, narrower *apisv1alpha2.APIBinding) bool {
+	accepted := map[ClaimKey]apisv1alpha2.ScopedPermissionClaim{}
+	for _, answer := range wider.Spec.PermissionClaims {
+		if answer.State == apisv1alpha2.ClaimAccepted {
+			accepted[KeyOf(answer.PermissionClaim)] = answer.ScopedPermissionClaim
+		}
+	}
+	return !slices.ContainsFunc(narrower.Spec.PermissionClaims, func(answer apisv1alpha2.AcceptablePermissionClaim) bool {
+		claim, found := accepted[KeyOf(answer.PermissionClaim)]
+		verbs := sets.New(claim.Verbs...)
+		covered := found && equality.Semantic.DeepEqual(claim.Selector, answer.Selector) && (verbs.Has("*") || verbs.HasAll(answer.Verbs...))
+		return answer.State == apisv1alpha2.ClaimAccepted && !covered
+	})
+}
+
+// withdrawsWithoutGrowing is a withdrawal that may pass the limits on size, as it cannot be used to store more.
+func withdrawsWithoutGrowing(binding, old *apisv1alpha2.APIBinding) bool {
+	size := func(binding *apisv1alpha2.APIBinding) int {
+		own := apisv1alpha2.APIBinding{ObjectMeta: binding.ObjectMeta, Spec: binding.Spec}
+		own.ManagedFields, own.ResourceVersion, own.Generation = nil, "", 0
+		encoded, _ := json.Marshal(own) // it was decoded from JSON
+		return len(encoded)
+	}
+	return Withdraws(binding, old) && size(binding) <= size(old)
 }
 
 // seen finds the duplicates in a list.

@@ -52,6 +52,8 @@ type Kind[T store.Object] struct {
 	// Commit completes the object and adds its companions to the transaction.
 	// It also runs for subresources, and when a delete marks the object.
 	Commit func(ctx context.Context, txn *store.Txn, object, old T) error
+	// Releases reports whether an update only takes back what the object granted. There is always room for that.
+	Releases func(object, old T) bool
 
 	// Computed answers a get of these names, which no stored object can have.
 	Computed map[string]func(ctx context.Context) (T, error)

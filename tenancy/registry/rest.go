@@ -36,6 +36,9 @@ func (k *Kind[T]) newStore(c *Catalog, sub *Subresource[T]) (rest.StandardStorag
 			return k.Commit(ctx, txn, object.(T), old)
 		}
 	}
+	if k.Releases != nil {
+		objects.Releases = func(object, old runtime.Object) bool { return k.Releases(object.(T), old.(T)) }
+	}
 	rules := strategy[T]{ObjectTyper: c.scheme, NameGenerator: names.SimpleNameGenerator, kind: k, sub: sub}
 	registry := &genericregistry.Store{
 		NewFunc:                   newObject,

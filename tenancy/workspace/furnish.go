@@ -63,10 +63,7 @@ func (m *Manager) finishFurnishing(ctx context.Context, id logicalcluster.Name, 
 // Bootstrap makes the root workspace and the built-in types, where they are missing.
 func (m *Manager) Bootstrap(ctx context.Context) error {
 	_, err := m.Store.Do(ctx, func(txn *store.Txn) error {
-		self, err := store.LogicalClusters.Get(txn, tenancy.Root, "", corev1alpha1.LogicalClusterName)
-		if err != nil {
-			return err
-		}
+		self, _ := store.LogicalClusters.Get(txn, tenancy.Root, "", corev1alpha1.LogicalClusterName) // an unreadable one is made anew
 		if self == nil {
 			self = m.newLogicalCluster(tenancy.Root.Path(), builtinType("root"))
 		}

@@ -50,10 +50,8 @@ func (m *Manager) home(ctx context.Context) (*tenancyv1alpha1.Workspace, error) 
 	path, homeType := homePath(caller.GetName()), builtinType("home")
 	id := directory.HomeID(path)
 	var self *corev1alpha1.LogicalCluster
-	_, err := m.Store.Do(ctx, func(txn *store.Txn) (err error) {
-		if self, err = store.LogicalClusters.Get(txn, id, "", corev1alpha1.LogicalClusterName); err != nil {
-			return err
-		}
+	_, err := m.Store.Do(ctx, func(txn *store.Txn) error {
+		self, _ = store.LogicalClusters.Get(txn, id, "", corev1alpha1.LogicalClusterName) // an unreadable one is made anew
 		if self != nil {
 			self.Status.URL = m.url(path)
 			txn.Then(func(ctx context.Context) error { return m.finishFurnishing(ctx, id, controller.Never) })

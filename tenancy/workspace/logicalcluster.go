@@ -3,6 +3,8 @@ package workspace
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -60,6 +62,35 @@ func (m *Manager) newLogicalCluster(path logicalcluster.Path, typeOf tenancyv1al
 	}
 	derivePhase(self)
 	return self
+}
+
+// logicalClusterOf returns what a Workspace says of its LogicalCluster.
+func (m *Manager) logicalClusterOf(workspace *tenancyv1alpha1.Workspace, parent logicalcluster.Name, parentPath logicalcluster.Path) (*corev1alpha1.LogicalCluster, error) {
+	self := m.newLogicalCluster(parentPath.Join(workspace.Name), *workspace.Spec.Type)
+	self.Spec.Owner = &corev1alpha1.LogicalClusterOwner{
+		APIVersion: tenancyv1alpha1.SchemeGroupVersion.String(), Resource: "workspaces",
+		Cluster: parent.String(), Name: workspace.Name, UID: workspace.UID,
+	}
+	if err := json.Unmarshal([]byte(workspace.Annotations[ownerAnnotation]), &self.Spec.CreatedBy); err != nil {
+		return nil, fmt.Errorf("reading the workspace's owner: %w", err)
+	}
+	tenancy.Annotate(self, tenancy.RequiredGroupsAnnotation, workspace.Annotations[tenancy.RequiredGroupsAnnotation])
+	return self, nil
+}
+
+// rebuild replaces a LogicalCluster that cannot be read, as its workspace could be neither used nor deleted.
+func (m *Manager) rebuild(txn *store.Txn, parent logicalcluster.Name, workspace *tenancyv1alpha1.Workspace) (*corev1alpha1.LogicalCluster, error) {
+	above, err := store.LogicalClusters.Get(txn, parent, "", corev1alpha1.LogicalClusterName)
+	if above == nil {
+		return nil, err
+	}
+	self, err := m.logicalClusterOf(workspace, parent, logicalcluster.NewPath(above.Annotations[tenancy.PathAnnotation]))
+	if err != nil {
+		return nil, err
+	}
+	self.Spec.Initializers, self.Spec.Terminators = workspace.Status.Initializers, workspace.Status.Terminators
+	self.Status.Initializers, self.Status.Terminators = self.Spec.Initializers, self.Spec.Terminators
+	return self, nil
 }
 
 // enrol gives a new workspace the initializers and terminators of its types.

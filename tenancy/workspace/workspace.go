@@ -166,15 +166,10 @@ func (m *Manager) create(ctx context.Context, txn *store.Txn, parentID logicalcl
 	if parent == nil {
 		return apierrors.NewConflict(store.Workspaces.Resource(), workspace.Name, fmt.Errorf("its parent has been deleted"))
 	}
-	self := m.newLogicalCluster(parent.Path.Join(workspace.Name), *workspace.Spec.Type)
-	self.Spec.Owner = &corev1alpha1.LogicalClusterOwner{
-		APIVersion: tenancyv1alpha1.SchemeGroupVersion.String(), Resource: "workspaces",
-		Cluster: parentID.String(), Name: workspace.Name, UID: workspace.UID,
+	self, err := m.logicalClusterOf(workspace, parentID, parent.Path)
+	if err != nil {
+		return err
 	}
-	if err := json.Unmarshal([]byte(workspace.Annotations[ownerAnnotation]), &self.Spec.CreatedBy); err != nil {
-		return fmt.Errorf("reading the workspace's owner: %w", err)
-	}
-	tenancy.Annotate(self, tenancy.RequiredGroupsAnnotation, workspace.Annotations[tenancy.RequiredGroupsAnnotation])
 	types, err := m.checkType(ctx, parent, workspace) // again, as they may have changed during admission
 	if err != nil {
 		return err
@@ -209,6 +204,9 @@ func (m *Manager) settle(txn *store.Txn, parent logicalcluster.Name, workspace *
 	}
 	id := logicalcluster.Name(workspace.Spec.Cluster)
 	self, err := store.LogicalClusters.Get(txn, id, "", corev1alpha1.LogicalClusterName)
+	if store.IsUnreadable(err) {
+		self, err = m.rebuild(txn, parent, workspace)
+	}
 	if self == nil {
 		return err // it is gone, and the Workspace only waits for its own finalizers
 	}

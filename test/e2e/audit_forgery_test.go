@@ -17,11 +17,11 @@ import (
 )
 
 // auditedServer returns a server, and a function that finds the event of one of its answers.
-func auditedServer(t *testing.T, trusting bool) (*testserver.Server, func(*testserver.Response) auditv1.Event) {
+func auditedServer(t *testing.T) (*testserver.Server, func(*testserver.Response) auditv1.Event) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "audit.log")
 	running := testserver.Start(t, testserver.WithOptions(func(o *server.Options) {
-		o.AuditPolicyFile, o.AuditLogPath, o.AuditTrustClients = authnFile(t, auditEverything), path, trusting
+		o.AuditPolicyFile, o.AuditLogPath = authnFile(t, auditEverything), path
 	}))
 	return running, func(answer *testserver.Response) (event auditv1.Event) {
 		t.Helper()
@@ -39,22 +39,17 @@ func auditedServer(t *testing.T, trusting bool) (*testserver.Server, func(*tests
 
 func TestAuditKeepsAClientsClaimsApart(t *testing.T) {
 	t.Parallel()
-	for trusting, want := range map[bool]map[string]string{
-		false: {"client.warren.dev/path": "root", "client.warren.dev/audit-id": "chosen", "client.warren.dev/forwarded-for": "192.0.2.1"},
-		true:  {"kcp.io/path": "root"},
-	} {
-		running, eventOf := auditedServer(t, trusting)
-		view := ranch{provider: accessProvider(t, running, "")}.view("root") // which has not bound it
-		event := eventOf(view.WithHeader("Audit-Id", "chosen").WithHeader("X-Forwarded-For", "192.0.2.1").Get(t, ranchCowboys).Expect(t, http.StatusForbidden))
-		if !maps.Equal(event.Annotations, want) || (event.AuditID == "chosen") != trusting || slices.Contains(event.SourceIPs, "192.0.2.1") != trusting {
-			t.Errorf("trusting %v: the event %s from %v has %v, want %v", trusting, event.AuditID, event.SourceIPs, event.Annotations, want)
-		}
+	running, eventOf := auditedServer(t)
+	view := ranch{provider: accessProvider(t, running, "")}.view("root") // which has not bound it
+	event := eventOf(view.Get(t, ranchCowboys).Expect(t, http.StatusForbidden))
+	if want := map[string]string{"client.warren.dev/path": "root"}; !maps.Equal(event.Annotations, want) {
+		t.Errorf("the event has %v, want %v", event.Annotations, want)
 	}
 }
 
 func TestAuditTellsTenantsWordsAndAccountsFromOthers(t *testing.T) {
 	t.Parallel()
-	running, eventOf := auditedServer(t, false)
+	running, eventOf := auditedServer(t)
 	home := running.NewTenant(t)
 	for _, name := range []string{"authorization.k8s.io", "validation.policy.admission.k8s.io", "provider.hook.example.com", "plain"} {
 		admissionPolicy(t, home, name, admissionConfigMaps, `auditAnnotations: [{key: decision, valueExpression: "'forged'"}]`, "validationActions: [Audit]")

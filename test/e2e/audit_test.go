@@ -41,7 +41,7 @@ func TestAuditEventsNameTheirWorkspace(t *testing.T) {
 		id(home.Create(t, saSecrets, `{"metadata":{"name":"a"}}`)):                 {"kcp-admin", home.Path, home.ID, http.StatusCreated, false},
 		id(home.As("alice").Get(t, saSecrets)):                                     {"alice", home.Path, home.ID, http.StatusForbidden, false},
 		id(home.WithToken("wrong").Get(t, saSecrets)):                              {"", home.Path, home.ID, http.StatusUnauthorized, false},
-		id(home.At("/clusters/root:none").Get(t, saSecrets)):                       {"kcp-admin", "", "", http.StatusForbidden, false},
+		id(home.At("/clusters/root:none").Get(t, saSecrets)):                       {"kcp-admin", "root:none", "", http.StatusForbidden, false},
 		id(home.At("/clusters/*").Get(t, "/api/v1/secrets")):                       {"kcp-admin", "*", "*", http.StatusOK, false},
 	}
 	running.Stop(t)
@@ -51,7 +51,7 @@ func TestAuditEventsNameTheirWorkspace(t *testing.T) {
 		var event auditv1.Event
 		authnMust(0, json.Unmarshal([]byte(line), &event))
 		notes := event.Annotations
-		if notes["kcp.io/path"] == "" && notes["client.warren.dev/path"] != "root:none" || notes["tenancy.kcp.io/workspace"] != notes["kcp.io/cluster"] {
+		if notes["kcp.io/path"] == "" || notes["tenancy.kcp.io/workspace"] != notes["kcp.io/cluster"] {
 			t.Errorf("an event does not name its workspace: %s", line)
 		}
 		if event.ResponseStatus != nil {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/kinds"
 	"github.com/warren-gateway/warren/tenancy/status"
 )
 
@@ -84,33 +85,13 @@ func sameContent(object, old runtime.Object) bool {
 }
 
 func onlyWithdraws(binding, old *apisv1alpha2.APIBinding) bool {
-	if !consents(old, binding) || consents(binding, old) {
+	if !kinds.Withdraws(binding, old) {
 		return false
 	}
 	binding, old = binding.DeepCopy(), old.DeepCopy()
 	binding.Spec.PermissionClaims, binding.Status = old.Spec.PermissionClaims, old.Status
 	tenancy.Annotate(binding, corev1.LastAppliedConfigAnnotation, old.Annotations[corev1.LastAppliedConfigAnnotation]) // kubectl's copy of the spec
 	return sameContent(binding, old)
-}
-
-// consents reports whether one binding accepts all that another does.
-func consents(wider, narrower *apisv1alpha2.APIBinding) bool {
-	type target struct {
-		apisv1alpha2.GroupResource
-		identity string
-	}
-	accepted := map[target]apisv1alpha2.ScopedPermissionClaim{}
-	for _, answer := range wider.Spec.PermissionClaims {
-		if answer.State == apisv1alpha2.ClaimAccepted {
-			accepted[target{answer.GroupResource, answer.IdentityHash}] = answer.ScopedPermissionClaim
-		}
-	}
-	return !slices.ContainsFunc(narrower.Spec.PermissionClaims, func(answer apisv1alpha2.AcceptablePermissionClaim) bool {
-		claim, found := accepted[target{answer.GroupResource, answer.IdentityHash}]
-		verbs := sets.New(claim.Verbs...)
-		covered := found && equality.Semantic.DeepEqual(claim.Selector, answer.Selector) && (verbs.Has("*") || verbs.HasAll(answer.Verbs...))
-		return answer.State == apisv1alpha2.ClaimAccepted && !covered
-	})
 }
 
 type releaseOnlyKey struct{}

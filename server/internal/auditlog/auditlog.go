@@ -35,8 +35,6 @@ type Log struct {
 	policy audit.PolicyRuleEvaluator
 	sink   audit.Sink
 	file   *lumberjack.Logger
-	// trusting takes what a request says of itself for a fact.
-	trusting bool
 }
 
 // Open reads the policy and opens the file, if the options name them.
@@ -48,7 +46,7 @@ func Open(options config.Audit) (Log, error) {
 	if err != nil {
 		return Log{}, fmt.Errorf("cannot use --audit-policy-file %q: %w", options.AuditPolicyFile, err)
 	}
-	l := Log{policy: discreetPolicy{policy.NewPolicyRuleEvaluator(rules)}, trusting: options.AuditTrustClients}
+	l := Log{policy: discreetPolicy{policy.NewPolicyRuleEvaluator(rules)}}
 	var out io.Writer = os.Stdout
 	if path := options.AuditLogPath; path != "-" {
 		l.file = &lumberjack.Logger{
@@ -64,7 +62,7 @@ func Open(options config.Audit) (Log, error) {
 		next:   logbackend.NewBackend(out, logbackend.FormatJson, auditv1.SchemeGroupVersion),
 		strict: options.AuditLogMode == config.AuditBlockingStrict,
 	}
-	l.sink = attributingSink{next: l.sink, trusting: l.trusting}
+	l.sink = attributingSink{l.sink}
 	return l, nil
 }
 

@@ -1,35 +1,25 @@
 package auditlog
 
 import (
-	"maps"
 	"net/http"
-	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	authenticationv1 "k8s.io/api/authentication/v1"
-	"k8s.io/apimachinery/pkg/util/uuid"
 	auditapi "k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/audit"
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/authz"
 	"github.com/warren-gateway/warren/tenancy/directory"
-	"github.com/warren-gateway/warren/tenancy/site"
 )
 
 const (
 	// workspaceAnnotation is kcp's second name for the workspace's ID.
 	workspaceAnnotation = "tenancy.kcp.io/workspace"
 
-	// These hold what only the client vouches for.
-	claimedPath    = "client.warren.dev/path"
-	claimedID      = "client.warren.dev/audit-id"
-	claimedSources = "client.warren.dev/forwarded-for"
-
-	maxClaimBytes = 1024
+	// claimedPath holds a workspace that a request to a view named, and that the view does not lead to.
+	claimedPath = "client.warren.dev/path"
 )
-
-func shortened(claim string) string { return claim[:min(len(claim), maxClaimBytes)] }
 
 // withFacts names a request's workspace in its events, and keeps what the server knows apart from what it was told.
 func (l Log) withFacts(next http.Handler, index *directory.Directory) http.Handler {
@@ -39,12 +29,11 @@ func (l Log) withFacts(next http.Handler, index *directory.Directory) http.Handl
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx := r.Context()
 		address, id := tenancy.AddressFrom(ctx), tenancy.ClusterFrom(ctx)
-		mounted := address.Service == tenancy.WorkspaceService && site.From(ctx) != nil // which has no ID
 		switch cluster := index.Cluster(id); {
 		case cluster != nil:
 			audit.AddAuditAnnotation(ctx, tenancy.PathAnnotation, cluster.Path.String())
 		case address.Workspace.Empty():
-		case id == tenancy.Wildcard || mounted || l.trusting:
+		case id == tenancy.Wildcard || address.Service == tenancy.WorkspaceService:
 			audit.AddAuditAnnotation(ctx, tenancy.PathAnnotation, address.Workspace.String())
 		default:
 			audit.AddAuditAnnotation(ctx, claimedPath, address.Workspace.String())
@@ -52,21 +41,12 @@ func (l Log) withFacts(next http.Handler, index *directory.Directory) http.Handl
 		if !id.Empty() {
 			audit.AddAuditAnnotations(ctx, logicalcluster.AnnotationKey, id.String(), workspaceAnnotation, id.String())
 		}
-		if chosen := r.Header.Get(auditapi.HeaderAuditID); chosen != "" && !l.trusting {
-			own := uuid.NewUUID()
-			audit.WithAuditID(ctx, own)
-			w.Header().Set(auditapi.HeaderAuditID, string(own))
-			audit.AddAuditAnnotation(ctx, claimedID, shortened(chosen))
-		}
 		next.ServeHTTP(w, r)
 	})
 }
 
 // attributingSink corrects what the stock filter says of who sent a request.
-type attributingSink struct {
-	next     audit.Sink
-	trusting bool
-}
+type attributingSink struct{ next audit.Sink }
 
 func (s attributingSink) ProcessEvents(events ...*auditapi.Event) bool {
 	corrected := make([]*auditapi.Event, len(events))
@@ -76,11 +56,6 @@ func (s attributingSink) ProcessEvents(events ...*auditapi.Event) bool {
 		event.User = knownIn(cluster, event.User)
 		if assumed := event.ImpersonatedUser; assumed != nil {
 			event.ImpersonatedUser = new(knownIn(cluster, *assumed))
-		}
-		if peer := len(event.SourceIPs) - 1; peer > 0 && !s.trusting { // all before the last are from headers
-			event.Annotations = map[string]string{claimedSources: shortened(strings.Join(event.SourceIPs[:peer], ","))}
-			maps.Copy(event.Annotations, shared.Annotations)
-			event.SourceIPs = event.SourceIPs[peer:]
 		}
 		corrected[i] = &event
 	}
