@@ -14,7 +14,7 @@ RACE_E2E := Deletion|Garbage|Quota|Limit|Totals|Unreadable|Watch|Model|Mount
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 DIST ?= dist
-DIST_FILES := LICENSE README.md docs config/examples config/deploy
+DIST_FILES := LICENSE README.md SECURITY.md docs config/examples config/deploy
 SHA256SUM := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 
 # What test-compat takes from conda-forge. Set KUBE_APISERVER, ETCD, HELM or NODE to use a program of your own.

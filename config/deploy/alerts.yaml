@@ -28,6 +28,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: etcd has filled its quota, and writes are refused. See "When etcd is full" in docs/operations.md.
+      - alert: WarrenDamagedValues
+        expr: warren_damaged_values_total{job="warren"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has met stored values that it cannot read. Its log names each."
       - alert: WarrenErrors
         # Only a warning: tenants' broken webhooks, services and mounts count too.
         expr: >-

@@ -22,7 +22,7 @@ const (
 )
 
 // ErrTooDeep is the refusal of what nests beyond [MaxDepth].
-var ErrTooDeep = fmt.Errorf("it is nested more than %d levels deep", MaxDepth)
+var ErrTooDeep = fmt.Errorf("it is nested more than %d levels deep, which is the limit on depth", MaxDepth)
 
 // Shape is what a JSON document's cost depends on, besides its size.
 type Shape struct {

@@ -69,14 +69,14 @@ func TestTheGuidesWork(t *testing.T) {
 		slices.Concat(stepsOf(t, "docs/admins.md"), export, bind, serve, read, stepsOf(t, "docs/install.md")))
 }
 
-// manualPages returns the paths of the README and of the pages in docs/.
+// manualPages returns the paths of the README, SECURITY.md and the pages in docs/.
 func manualPages(t *testing.T) []string {
 	t.Helper()
 	entries, err := os.ReadDir(testserver.RepositoryPath(t, "docs"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	pages := []string{"README.md"}
+	pages := []string{"README.md", "SECURITY.md"}
 	for _, entry := range entries {
 		if strings.HasSuffix(entry.Name(), ".md") {
 			pages = append(pages, "docs/"+entry.Name())

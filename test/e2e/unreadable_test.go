@@ -89,7 +89,11 @@ func unreadablePlant(t *testing.T, server *testserver.Server, changes map[string
 			if err != nil || len(reply.Kvs) != 1 {
 				t.Fatalf("reading %s: %v, %v", key, reply, err)
 			}
-			if _, err := client.Put(t.Context(), key, string(change(reply.Kvs[0].Value))); err != nil {
+			changed := change(reply.Kvs[0].Value)
+			if bytes.Equal(changed, reply.Kvs[0].Value) {
+				t.Fatalf("nothing was changed in %s", key)
+			}
+			if _, err := client.Put(t.Context(), key, string(changed)); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -124,9 +128,7 @@ func TestAnObjectWithBadManagedFieldsIsServedWithoutThem(t *testing.T) {
 	server := testserver.Start(t)
 	home := server.NewTenant(t)
 	settings := home.CreateConfigMap(t, "settings")
-	home.Do(t, http.MethodPatch, marketSelf, `{"metadata": {"labels": {"a": "b"}}}`).Expect(t, http.StatusOK)
-	server.Root().Do(t, http.MethodPatch, marketSelf, `{"metadata": {"labels": {"a": "b"}}}`).Expect(t, http.StatusOK)
-	late := unreadableReplace(`"time":"2`, `"time":"12`)
+	late := unreadableReplace(`"metadata":{`, `"metadata":{`+unreadableManagers("10000-01-01T00:00:00Z")+",")
 	unreadablePlant(t, server, map[string]func([]byte) []byte{
 		unreadableKey("core.kcp.io", "logicalclusters", server.Root(), "cluster"):                            late,
 		unreadableKey("core.kcp.io", "logicalclusters", home, "cluster"):                                     late,
@@ -225,6 +227,24 @@ func TestAnUnreadableContainerIsDeletedWithItsContent(t *testing.T) {
 		if cluster := store.PlaceOf(key).Cluster.String(); strings.HasSuffix(key, "/content") || cluster != "" && cluster != "root" && cluster != home.ID && cluster != provider.ID {
 			t.Errorf("%s is left", key)
 		}
+	}
+}
+
+func TestAWorkspaceOutlivesAnUnreadableLogicalCluster(t *testing.T) {
+	t.Parallel()
+	server := testserver.Start(t)
+	home := server.NewTenant(t)
+	child := home.NewWorkspace(t, "child")
+	damage := map[string]func([]byte) []byte{}
+	for _, in := range []*testserver.Workspace{server.Root(), home, child} {
+		in.Create(t, ranchCRDs, inputCRD(inputAnything, ""))
+		in.Create(t, inputThings, inputThing("kept", `{}`))
+		damage[unreadableKey("core.kcp.io", "logicalclusters", in, "cluster")] = unreadableGarbage
+	}
+	unreadablePlant(t, server, damage)
+	for _, in := range []*testserver.Workspace{server.Root(), home, child} {
+		in.Await(t, inputThings+"/kept", http.StatusOK)
+		apiEqual(t, "the path", in.Get(t, marketSelf).Field(t, "metadata", "annotations", "kcp.io/path"), in.Path)
 	}
 }
 
