@@ -14,7 +14,7 @@ RACE_E2E := Deletion|Garbage|Quota|Limit|Totals|Unreadable|Watch|Model|Mount
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 DIST ?= dist
-DIST_FILES := LICENSE README.md SECURITY.md docs config/examples config/deploy
+DIST_FILES := LICENSE README.md SECURITY.md CONTRIBUTING.md docs config/examples config/deploy
 SHA256SUM := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 
 # What test-compat takes from conda-forge. Set KUBE_APISERVER, ETCD, HELM or NODE to use a program of your own.
@@ -38,10 +38,14 @@ KCP_PLUGINS := bin/kcp-plugins/kubectl-kcp
 CONTROLLERS := bin/databases bin/initializer
 NODE_MODULES := test/javascript/node_modules/.package-lock.json
 
-.PHONY: build dist run test test-race test-race-core fuzz test-compat test-faults test-install bench lint demo
+.PHONY: build generate dist run test test-race test-race-core fuzz test-compat test-faults test-install bench lint demo
 
 build:
 	go build -o bin/warren ./cmd/warren
+
+# Run after adding a kind, or changing a type in package kcpapi.
+generate:
+	go generate ./...
 
 # An archive for each platform. Without cgo the program needs no C library, and cross-compiles.
 dist:

@@ -10,7 +10,8 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
-// Authentication says who, besides the admin, can sign in. Its files are read once, at the start.
+// Authentication says who, besides the admin, can sign in. TokenAuthFile and AuthenticationConfig
+// are read again when they change, and the other files only at the start.
 type Authentication struct {
 	// TokenAuthFile is a CSV file of bearer tokens.
 	TokenAuthFile string

@@ -9,7 +9,7 @@ import (
 )
 
 // Limits keep one workspace from using up the server. Those on requests count
-// for each replica, and a view counts as a workspace of its own.
+// for each replica, and a virtual workspace counts as a workspace of its own.
 type Limits struct {
 	// DisableFairness serves requests as they come. It is the reverse of --enable-priority-and-fairness.
 	DisableFairness bool

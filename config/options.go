@@ -30,6 +30,8 @@ type Options struct {
 	Admission
 	Audit
 	Encryption
+	Balancing
+	Tracing
 }
 
 // A topic is a group of options in a file of its own. Every field of [Options]

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
 
 	"github.com/warren-gateway/warren/openapi/internal/discovery"
-	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 )
 
 // groupsEndpoint serves /api if core is true, and otherwise /apis.

@@ -28,9 +28,9 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/openapi/internal/apispec"
-	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/lru"
 	"github.com/warren-gateway/warren/tenancy/status"
-	"github.com/warren-gateway/warren/tenancy/weighted"
 )
 
 const (
@@ -48,7 +48,7 @@ type Documents struct {
 	build  string
 	codecs runtime.NegotiatedSerializer
 	specs  *apispec.Builder
-	cache  *weighted.Cache[*document]
+	cache  *lru.Cache[*document]
 }
 
 // NewDocuments returns Documents for a server of this version. It builds nothing yet.
@@ -59,12 +59,12 @@ func NewDocuments(version version.Info) *Documents {
 		build:   digest(fmt.Appendf(nil, "%#v %v", version, build)),
 		codecs:  serializer.NewCodecFactory(runtime.NewScheme()),
 		specs:   apispec.NewBuilder(version.GitVersion),
-		cache:   weighted.New[*document](documentCacheBytes),
+		cache:   lru.New[*document](documentCacheBytes),
 	}
 }
 
 // Usage is that of the whole documents.
-func (d *Documents) Usage() weighted.Usage { return d.cache.Usage() }
+func (d *Documents) Usage() lru.Usage { return d.cache.Usage() }
 
 // representation is one form of a document, not yet built.
 type representation struct {

@@ -15,7 +15,7 @@ import (
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/kube-openapi/pkg/handler3"
 
-	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 )
 
 func TestEveryListedPathAnswersGetHeadAndRevalidation(t *testing.T) {

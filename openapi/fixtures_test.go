@@ -18,7 +18,7 @@ import (
 	"k8s.io/kube-openapi/pkg/util"
 
 	"github.com/warren-gateway/warren/openapi"
-	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 )
 
 const (

@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/warren-gateway/warren/openapi"
-	"github.com/warren-gateway/warren/tenancy/apiset"
-	"github.com/warren-gateway/warren/tenancy/kcpapi"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
 )
 
 func kcpKinds() []*apiset.Resource {

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 
 	"github.com/warren-gateway/warren/openapi/internal/apispec"
-	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/status"
 )
 
@@ -82,7 +82,7 @@ func subset(apis *apiset.Set, matches func(*apiset.Resource) bool) *apiset.Set {
 	return apiset.New(slices.DeleteFunc(apis.Resources(), func(r *apiset.Resource) bool { return !matches(r) })...)
 }
 
-// coreV1 is described even where it has no resources, as in most views: only if
+// coreV1 is described even where it has no resources, as in most virtual workspaces: only if
 // it is discovered does kubectl accept a manifest of kind List.
 var coreV1 = schema.GroupVersion{Version: "v1"}
 

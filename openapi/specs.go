@@ -14,7 +14,7 @@ import (
 
 	"github.com/warren-gateway/warren/openapi/internal/apispec"
 	"github.com/warren-gateway/warren/openapi/internal/models"
-	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/status"
 )
 

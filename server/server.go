@@ -5,8 +5,6 @@
 package server
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -15,24 +13,26 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/client-go/rest"
 
 	"github.com/warren-gateway/warren/config"
-	"github.com/warren-gateway/warren/server/etcd"
-	"github.com/warren-gateway/warren/server/internal/api"
-	"github.com/warren-gateway/warren/server/internal/auditlog"
+	"github.com/warren-gateway/warren/config/rootdir"
+	"github.com/warren-gateway/warren/server/internal/audit"
 	"github.com/warren-gateway/warren/server/internal/authn"
-	"github.com/warren-gateway/warren/server/internal/egress"
 	"github.com/warren-gateway/warren/server/internal/encryption"
-	"github.com/warren-gateway/warren/server/internal/kubeconfig"
-	"github.com/warren-gateway/warren/server/internal/pki"
-	"github.com/warren-gateway/warren/server/internal/rootdir"
-	"github.com/warren-gateway/warren/server/internal/serviceaccount"
+	"github.com/warren-gateway/warren/server/internal/handler"
+	"github.com/warren-gateway/warren/server/internal/kinds/serviceaccount"
 	"github.com/warren-gateway/warren/server/internal/serving"
+	"github.com/warren-gateway/warren/server/internal/serving/pki"
+	"github.com/warren-gateway/warren/server/internal/telemetry"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
-// Options configures a server. It has a field for each flag of `warren start`.
+// Options configures a server. It has a field for each flag of `warren start` but those
+// of logging: a server logs through k8s.io/klog/v2, which is for the program to set up.
 // The zero value keeps its state in .warren and listens on a free loopback port.
 type Options = config.Options
 
@@ -49,11 +49,16 @@ type Server struct {
 	adminToken  string
 	users       *authn.Methods
 	accounts    serviceaccount.Config
-	audit       auditlog.Log
+	audit       audit.Log
 	encryption  encryption.Providers
 	certificate *pki.Keeper
+	tracing     telemetry.Tracing
+	metrics     *prometheus.Registry
+	directory   *directory.Directory
 	etcd        *clientv3.Client
-	api         *api.API
+	store       *storage.Store
+	parts       parts
+	handler     *handler.Handler
 	https       *serving.HTTPS
 
 	// undo holds what reverses each step of the start, in the order of the steps.
@@ -69,7 +74,8 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{options: options}
+	s := &Server{options: options, directory: directory.New()}
+	s.metrics = telemetry.NewRegistry(s.directory)
 	// What an operator can get wrong comes before what takes time.
 	for _, step := range []func(context.Context) error{
 		s.lockDirectory,
@@ -78,8 +84,13 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 		s.openAuditLog,
 		s.loadEncryption,
 		s.loadCertificate,
+		s.startTracing,
 		s.startEtcd,
-		s.startAPI,
+		s.openStore,
+		s.assembleKinds,
+		s.bootstrap,
+		s.assembleHandler,
+		s.startControllers,
 		s.publishKubeconfig,
 		s.serve,
 	} {
@@ -102,14 +113,15 @@ func (s *Server) URL() string { return s.url.String() }
 func (s *Server) RESTConfig() *rest.Config { return s.adminConfig(s.certificate.Current()) }
 
 // KubeconfigPath returns the path of the admin's kubeconfig file.
-func (s *Server) KubeconfigPath() string { return s.dir.Path(kubeconfig.FileName) }
+func (s *Server) KubeconfigPath() string { return s.dir.Path(rootdir.Kubeconfig) }
 
 // Done is closed when the server accepts no more connections, because it is
 // being closed or has failed. [Server.Close] returns the failure.
 func (s *Server) Done() <-chan struct{} { return s.https.Done() }
 
-// Close ends watches, gives other requests five seconds to finish, and returns
-// when the port and the root directory are free. It may be called more than once.
+// Close serves on for the ShutdownDelayDuration, if there is one. Then it ends watches,
+// gives other requests five seconds to finish, and returns when the port and the root
+// directory are free. It may be called more than once.
 func (s *Server) Close() error {
 	s.closeOnce.Do(func() {
 		for _, undo := range slices.Backward(s.undo) {
@@ -149,7 +161,7 @@ func (s *Server) loadUsers(ctx context.Context) (err error) {
 	if s.adminToken, err = authn.AdminToken(s.dir); err != nil {
 		return err
 	}
-	if s.users, err = authn.Load(ctx, s.options, s.adminToken); err != nil {
+	if s.users, err = authn.Load(ctx, s.options, s.adminToken, s.metrics); err != nil {
 		return err
 	}
 	s.onClose(s.users.Close)
@@ -157,7 +169,7 @@ func (s *Server) loadUsers(ctx context.Context) (err error) {
 }
 
 func (s *Server) openAuditLog(context.Context) (err error) {
-	if s.audit, err = auditlog.Open(s.options.Audit); err != nil {
+	if s.audit, err = audit.Open(s.options.Audit, s.directory); err != nil {
 		return err
 	}
 	s.undo = append(s.undo, s.audit.Close)
@@ -184,59 +196,11 @@ func (s *Server) loadCertificate(context.Context) (err error) {
 	return err
 }
 
-func (s *Server) startEtcd(ctx context.Context) (err error) {
-	if len(s.options.EtcdServers) > 0 {
-		if s.etcd, err = etcd.Connect(ctx, s.options.Replica); err == nil {
-			s.undo = append(s.undo, s.etcd.Close)
-		}
+func (s *Server) startTracing(ctx context.Context) (err error) {
+	if s.tracing, err = telemetry.StartTracing(ctx, s.options.TracingConfigFile, s.directory); err != nil {
 		return err
 	}
-	embedded, err := etcd.Start(ctx, s.dir.Path(rootdir.Etcd), s.options.EmbeddedEtcdQuotaBackendBytes)
-	if err != nil {
-		return err
-	}
-	s.etcd = embedded.Client()
-	s.onClose(embedded.Close)
-	return nil
-}
-
-func (s *Server) startAPI(ctx context.Context) (err error) {
-	reachable, err := config.EgressRanges(s.options.Egress)
-	if err != nil {
-		return err
-	}
-	s.api, err = api.New(ctx, api.Config{
-		Etcd:        s.etcd,
-		Replica:     len(s.options.EtcdServers) > 0,
-		Limits:      s.options.Limits,
-		References:  s.options.References,
-		Admission:   s.options.Admission,
-		ExternalURL: cmp.Or(s.options.ExternalURL, s.URL()),
-		Users:       s.users,
-		Accounts:    s.accounts,
-		Egress:      egress.NewDialer(reachable),
-		Proxy:       s.options.Proxy,
-		Audit:       s.audit,
-		Encryption:  s.encryption,
-		Version:     versionInfo(),
-	})
-	if err != nil {
-		return err
-	}
-	s.onClose(s.api.Close)
-	return nil
-}
-
-// publishKubeconfig writes admin.kubeconfig, now and whenever the certificate is renewed.
-func (s *Server) publishKubeconfig(context.Context) error {
-	publish := func(identity *pki.Identity) error { return kubeconfig.Write(s.dir, s.adminConfig(identity)) }
-	if err := publish(s.certificate.Current()); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	var renewal sync.WaitGroup
-	renewal.Go(func() { s.certificate.Run(ctx, time.Tick(certificateCheckInterval), publish) })
-	s.onClose(func() { cancel(); renewal.Wait() })
+	s.onClose(s.tracing.Close)
 	return nil
 }
 
@@ -247,21 +211,15 @@ func (s *Server) serve(context.Context) error {
 	}
 	tlsConfig.GetCertificate = s.certificate.GetCertificate
 	s.users.AskForCertificates(tlsConfig)
-	s.https = serving.Start(s.listener, tlsConfig, s.api)
+	s.https = serving.Start(s.listener, tlsConfig, s.handler)
 	s.undo = append(s.undo, func() error {
-		s.api.Drain()
+		s.handler.FailReadiness()
+		select {
+		case <-time.After(s.options.ShutdownDelayDuration):
+		case <-s.https.Done():
+		}
+		s.handler.Drain()
 		return s.https.Stop()
 	})
 	return nil
-}
-
-func (s *Server) adminConfig(identity *pki.Identity) *rest.Config {
-	return &rest.Config{
-		Host:        s.URL(),
-		BearerToken: s.adminToken,
-		TLSClientConfig: rest.TLSClientConfig{
-			CAData:     bytes.Clone(identity.TrustPEM),
-			ServerName: identity.ServerName(s.url.Hostname()),
-		},
-	}
 }

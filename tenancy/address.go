@@ -19,7 +19,7 @@ const MaxDepth = 32
 // Service says what kind of place an address leads to.
 type Service string
 
-// The services. Those of views are spelled as in their URLs.
+// The services. Those of virtual workspaces are spelled as in their URLs.
 const (
 	ServerService       Service = ""
 	WorkspaceService    Service = "clusters"
@@ -33,7 +33,7 @@ type Address struct {
 	Service Service
 	// Workspace is the path or ID that the request acts in, or the wildcard.
 	Workspace logicalcluster.Path
-	// Owner and Name identify the APIExport or WorkspaceType behind a view.
+	// Owner and Name identify the APIExport or WorkspaceType behind a virtual workspace.
 	Owner logicalcluster.Path
 	Name  string
 	// Prefix and Rest are the two parts of the path, still escaped. Rest is
@@ -45,7 +45,7 @@ const offeredServices = "/services/apiexport/<workspace>/<export>/clusters/<work
 	"with its short form /services/<workspace>:<export>/, /services/initializingworkspaces/<workspace>:<type>/ " +
 	"and /services/terminatingworkspaces/<workspace>:<type>/"
 
-// apiRoots are the first segments that a view serves.
+// apiRoots are the first segments that a virtual workspace serves.
 var apiRoots = []string{"", "api", "apis", "openapi", "version", "swagger-2.0.0.pb-v1"}
 
 // IsAPIRoot reports whether what follows a tenant prefix can start with a segment.

@@ -30,7 +30,7 @@ const (
 )
 
 // RuleGroup is the name that rules know an API group by, so that the older
-// spelling of kcp's group bypasses none.
+// name of kcp's group bypasses none.
 func RuleGroup(group string) string {
 	if group == "apis.kcp.dev" {
 		return "apis.kcp.io"
@@ -44,7 +44,7 @@ type ExportID struct {
 	Name    string
 }
 
-// Binding is what one APIBinding has settled between a consumer and an export.
+// Binding is what one APIBinding has agreed between a consumer and an export.
 // It never changes once shared.
 type Binding struct {
 	Name      string

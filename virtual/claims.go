@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/warren-gateway/warren/tenancy"
-	"github.com/warren-gateway/warren/tenancy/apiset"
-	"github.com/warren-gateway/warren/tenancy/directory"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 )
 
 // storedAs names the objects that a claim is on. Either group of events gives both.

@@ -1,5 +1,5 @@
-// Package virtual serves /services/: narrower views of other people's
-// workspaces. What a view shows is derived from bindings and claims as it is
+// Package virtual serves /services/: narrower virtual workspaces of other people's
+// workspaces. What a virtual workspace shows is derived from bindings and claims as it is
 // read, and nothing is stamped on the objects. Its limits bind server admins too.
 //
 // It is not for use outside warren.
@@ -19,16 +19,17 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/warren-gateway/warren/tenancy"
-	"github.com/warren-gateway/warren/tenancy/apiset"
-	"github.com/warren-gateway/warren/tenancy/authz"
-	"github.com/warren-gateway/warren/tenancy/directory"
-	"github.com/warren-gateway/warren/tenancy/scoped"
-	"github.com/warren-gateway/warren/tenancy/site"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/destination"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
 	"github.com/warren-gateway/warren/tenancy/status"
-	"github.com/warren-gateway/warren/tenancy/store"
+	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
-// cachedSets bounds the API sets that are kept ready for export views.
+// cachedSets bounds the API sets that are kept ready for export virtual workspaces.
 const cachedSets = 1024
 
 var (
@@ -36,28 +37,28 @@ var (
 	readVerbs     = []string{"get", "list", "watch"}
 )
 
-// Exports finds the views of APIExports.
-func Exports(index *directory.Directory, rbac *authz.Authorizer) site.Finder {
+// Exports finds the virtual workspaces of APIExports.
+func Exports(index *directory.Directory, rbac *authz.Authorizer) destination.Finder {
 	sets := lru.New(cachedSets)
-	return func(address tenancy.Address) site.Site {
+	return func(address tenancy.Address) destination.Interface {
 		provider := index.Resolve(address.Owner)
 		export := provider.Export(address.Name)
 		if export == nil {
 			return nil
 		}
-		view := &exportView{index: index, rbac: rbac, address: address, provider: provider, export: export}
+		found := &exportWorkspace{index: index, rbac: rbac, address: address, provider: provider, export: export}
 		if address.Workspace == logicalcluster.Wildcard {
-			view.cluster = tenancy.Wildcard
+			found.cluster = tenancy.Wildcard
 		} else if consumer := index.Resolve(address.Workspace); consumer != nil && binds(consumer.Bindings, export.ID) {
-			view.cluster, view.consumer = consumer.ID, consumer
+			found.cluster, found.consumer = consumer.ID, consumer
 		}
-		view.apis = view.cachedAPIs(sets)
-		return view
+		found.apis = found.cachedAPIs(sets)
+		return found
 	}
 }
 
-// exportView is one export's view of one consumer, or of all.
-type exportView struct {
+// exportWorkspace is one export's virtual workspace of one consumer, or of all.
+type exportWorkspace struct {
 	index    *directory.Directory
 	rbac     *authz.Authorizer
 	address  tenancy.Address
@@ -70,7 +71,7 @@ type exportView struct {
 	consumer *directory.Cluster
 }
 
-func (v *exportView) cachedAPIs(sets *lru.Cache) *apiset.Set {
+func (v *exportWorkspace) cachedAPIs(sets *lru.Cache) *apiset.Set {
 	key := struct {
 		export   *directory.Export
 		wildcard bool
@@ -92,7 +93,7 @@ func (v *exportView) cachedAPIs(sets *lru.Cache) *apiset.Set {
 	}
 	for _, resource := range claimable {
 		verbs := claimedVerbs(v.export, resource.Stored)
-		if resource.Stored == store.Bindings.Resource() {
+		if resource.Stored == storage.Bindings.Resource() {
 			verbs = slices.Concat(verbs, readVerbs)
 		}
 		if resource = forClaim(resource, verbs); len(resource.Verbs) > 0 {
@@ -103,26 +104,26 @@ func (v *exportView) cachedAPIs(sets *lru.Cache) *apiset.Set {
 		resources = append(resources, definition.Resources...)
 	}
 	if key.wildcard {
-		resources = site.ForWildcard(resources)
+		resources = destination.ForWildcard(resources)
 	}
 	apis := apiset.New(resources...)
 	sets.Add(key, apis)
 	return apis
 }
 
-func (v *exportView) Cluster() logicalcluster.Name { return v.cluster }
+func (v *exportWorkspace) Cluster() logicalcluster.Name { return v.cluster }
 
-func (v *exportView) APIs() *apiset.Set { return v.apis }
+func (v *exportWorkspace) APIs() *apiset.Set { return v.apis }
 
-func (v *exportView) mayUse(caller user.Info, verb string) bool {
+func (v *exportWorkspace) mayUse(caller user.Info, verb string) bool {
 	return v.rbac.May(v.provider.ID, caller, verb, exportContent, v.export.ID.Name)
 }
 
-func (v *exportView) Admits(_ context.Context, caller user.Info) bool {
-	return v.rbac.Admits(v.provider, caller) && slices.ContainsFunc(slices.Concat(readVerbs, apiset.AllVerbs), func(verb string) bool { return v.mayUse(caller, verb) })
+func (v *exportWorkspace) CanAccess(_ context.Context, caller user.Info) bool {
+	return v.rbac.CanAccess(v.provider, caller) && slices.ContainsFunc(slices.Concat(readVerbs, apiset.AllVerbs), func(verb string) bool { return v.mayUse(caller, verb) })
 }
 
-func (v *exportView) Unusable() error {
+func (v *exportWorkspace) Unusable() error {
 	if v.cluster != "" {
 		return nil
 	}
@@ -131,7 +132,7 @@ func (v *exportView) Unusable() error {
 }
 
 // claimOn describes a claim on a resource that the export does not itself offer.
-func (v *exportView) claimOn(resource schema.GroupResource, custom bool, verb string) claimedObjects {
+func (v *exportWorkspace) claimOn(resource schema.GroupResource, custom bool, verb string) claimedObjects {
 	claimed := claimedObjects{export: v.export.ID, resource: resource, verb: verb}
 	for _, claim := range v.export.Object.Spec.PermissionClaims {
 		if custom && storedAs(claim) == resource {
@@ -141,44 +142,47 @@ func (v *exportView) claimOn(resource schema.GroupResource, custom bool, verb st
 	return claimed
 }
 
-func (v *exportView) Open(name schema.GroupVersionResource, verb string) (*apiset.Resource, scoped.Scope, error) {
+func (v *exportWorkspace) Open(name schema.GroupVersionResource, verb string) (*apiset.Resource, objectstore.Subset, error) {
 	resource := v.apis.Find(name)
 	if resource == nil {
-		return nil, scoped.Scope{}, v.apis.Missing(name)
+		return nil, objectstore.Subset{}, v.apis.Missing(name)
 	}
 	id := v.export.ID
-	scope := scoped.Scope{Causes: []string{store.Exports.Key(id.Cluster, "", id.Name), store.Schemas.Prefix(id.Cluster, "")}}
+	subset := objectstore.Subset{
+		Collection: storage.Builtin(resource.Stored),
+		Causes:     []string{storage.Exports.Key(id.Cluster, "", id.Name), kcpapi.Schemas.Prefix(id.Cluster, "")},
+	}
 	if v.export.Definition(resource.Stored) != nil {
 		objects := exportedObjects{export: id, resource: resource.Stored, identity: v.export.Identity}
 		if v.consumer != nil && !objects.Enters(v.consumer.Bindings) {
-			return nil, scope, status.Forbidden("the APIBinding in workspace %q has not bound %s; its conditions say why", v.address.Workspace, resource.Stored)
+			return nil, subset, status.Forbidden("the APIBinding in workspace %q has not bound %s; its conditions say why", v.address.Workspace, resource.Stored)
 		}
-		scope.View, scope.Collection = objects, store.Custom(resource.Stored, objects.identity)
-		return resource, scope, v.checkReadable(resource, verb)
+		subset.Filter, subset.Collection = objects, storage.Custom(resource.Stored, objects.identity)
+		return resource, subset, v.checkReadable(resource, verb)
 	}
 
 	claimed := v.claimOn(resource.Stored, resource.Definition != nil, verb)
-	if scope.View = claimed; resource.Stored == store.Bindings.Resource() && slices.Contains(readVerbs, verb) {
-		scope.View = ownBindings{claimed}
+	if subset.Filter = claimed; resource.Stored == storage.Bindings.Resource() && slices.Contains(readVerbs, verb) {
+		subset.Filter = ownBindings{claimed}
 	}
 	if resource.Definition != nil {
-		scope.Collection = store.Custom(resource.Stored, claimed.identity)
+		subset.Collection = storage.Custom(resource.Stored, claimed.identity)
 		if v.consumer == nil {
 			_, first := v.index.Exported(resource.Stored, claimed.identity)
-			scope.View = judgedObjects{claimedObjects: claimed, index: v.index, judge: first}
+			subset.Filter = judgedObjects{claimedObjects: claimed, index: v.index, judge: first}
 		}
 	}
 	if v.consumer != nil {
 		if selectors := claimed.selectors(v.consumer.Bindings); len(selectors) > 0 {
-			scope.Labels = selectors[0].MatchLabels
+			subset.Labels = selectors[0].MatchLabels
 		}
 	}
-	return resource, scope, nil
+	return resource, subset, nil
 }
 
 // checkReadable keeps a provider from storing what a consumer, whose binding
 // has not taken up a new schema, could not read back.
-func (v *exportView) checkReadable(resource *apiset.Resource, verb string) error {
+func (v *exportWorkspace) checkReadable(resource *apiset.Resource, verb string) error {
 	source, bound := v.consumer.Source(resource.Stored)
 	if !bound || slices.Contains(readVerbs, verb) {
 		return nil
@@ -189,7 +193,7 @@ func (v *exportView) checkReadable(resource *apiset.Resource, verb string) error
 	return nil
 }
 
-func (v *exportView) Authorize(_ context.Context, request authorizer.Attributes) error {
+func (v *exportWorkspace) Authorize(_ context.Context, request authorizer.Attributes) error {
 	verb := request.GetVerb()
 	if !request.IsResourceRequest() {
 		verb = "get"
@@ -204,7 +208,7 @@ func (v *exportView) Authorize(_ context.Context, request authorizer.Attributes)
 	switch {
 	case resource == nil:
 		return authz.Refuse(request, "the export neither offers nor claims it")
-	case v.export.Definition(resource.Stored) != nil, resource.Stored == store.Bindings.Resource() && slices.Contains(readVerbs, verb):
+	case v.export.Definition(resource.Stored) != nil, resource.Stored == storage.Bindings.Resource() && slices.Contains(readVerbs, verb):
 		return nil
 	}
 	claimed := v.claimOn(resource.Stored, resource.Definition != nil, verb)

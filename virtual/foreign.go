@@ -4,15 +4,15 @@ import (
 	"slices"
 
 	"github.com/warren-gateway/warren/tenancy"
-	"github.com/warren-gateway/warren/tenancy/apiset"
-	"github.com/warren-gateway/warren/tenancy/directory"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 )
 
-// foreignDefinitions returns the schemas of the other exports' resources that the view's export claims.
+// foreignDefinitions returns the schemas of the other exports' resources that the virtual workspace's export claims.
 //
 // A consumer that has accepted a claim is served with the schema that it bound.
 // Naming an identity is not enough to be shown that its export exists, or its schema.
-func (v *exportView) foreignDefinitions() []*apiset.Definition {
+func (v *exportWorkspace) foreignDefinitions() []*apiset.Definition {
 	var foreign []*apiset.Definition
 	unproven := directory.UnprovenClaims(v.export.Object)
 	for _, claim := range v.export.Object.Spec.PermissionClaims {

@@ -14,42 +14,42 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/warren-gateway/warren/tenancy"
-	"github.com/warren-gateway/warren/tenancy/apiset"
-	"github.com/warren-gateway/warren/tenancy/authz"
-	"github.com/warren-gateway/warren/tenancy/directory"
-	"github.com/warren-gateway/warren/tenancy/scoped"
-	"github.com/warren-gateway/warren/tenancy/site"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/destination"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/status"
-	"github.com/warren-gateway/warren/tenancy/store"
+	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
-// Lifecycles finds the views of initializers and terminators: of the
+// Lifecycles finds the virtual workspaces of initializers and terminators: of the
 // workspaces that wait for one WorkspaceType's controller.
-func Lifecycles(data *store.Store, index *directory.Directory, rbac *authz.Authorizer) site.Finder {
+func Lifecycles(data *storage.Store, index *directory.Directory, rbac *authz.Authorizer) destination.Finder {
 	clusters := index.Builtin().Find(corev1alpha1.SchemeGroupVersion.WithResource("logicalclusters"))
 	everywhere := apiset.New(clusters.Limited("list", "watch"))
-	return func(address tenancy.Address) site.Site {
+	return func(address tenancy.Address) destination.Interface {
 		owner := index.Resolve(address.Owner)
 		if owner == nil {
 			return nil
 		}
 		// What cannot be read is not found, here and below.
-		workspaceType, _ := store.WorkspaceTypes.Get(data, owner.ID, "", address.Name)
+		workspaceType, _ := storage.WorkspaceTypes.Get(data, owner.ID, "", address.Name)
 		if workspaceType == nil {
 			return nil
 		}
-		view := &lifecycleView{
+		found := &lifecycleWorkspace{
 			rbac: rbac, address: address, owner: owner.ID, spec: workspaceType.Spec, apis: index.Builtin(),
 			waiting: waiting{service: address.Service, entry: owner.ID.String() + ":" + address.Name},
 		}
 		if address.Workspace == logicalcluster.Wildcard {
-			view.cluster, view.apis = tenancy.Wildcard, everywhere
+			found.cluster, found.apis = tenancy.Wildcard, everywhere
 		} else if target := index.Resolve(address.Workspace); target != nil {
-			if self, _ := store.LogicalClusters.Get(data, target.ID, "", corev1alpha1.LogicalClusterName); self != nil && view.waiting.Shows(nil, self) {
-				view.cluster, view.apis, view.target, view.creator = target.ID, target.APIs, target, self.Spec.CreatedBy
+			if self, _ := storage.LogicalClusters.Get(data, target.ID, "", corev1alpha1.LogicalClusterName); self != nil && found.waiting.Shows(nil, self) {
+				found.cluster, found.apis, found.target, found.creator = target.ID, target.APIs, target, self.Spec.CreatedBy
 			}
 		}
-		return view
+		return found
 	}
 }
 
@@ -71,7 +71,7 @@ func (w waiting) Shows(_ []*tenancy.Binding, object runtime.Object) bool {
 	return state.Phase == corev1alpha1.LogicalClusterPhaseTerminating && slices.Contains(state.Terminators, corev1alpha1.LogicalClusterTerminator(w.entry))
 }
 
-type lifecycleView struct {
+type lifecycleWorkspace struct {
 	rbac    *authz.Authorizer
 	address tenancy.Address
 	owner   logicalcluster.Name
@@ -84,26 +84,26 @@ type lifecycleView struct {
 	creator *corev1alpha1.OwnerUserInfo
 }
 
-var _ site.Lender = (*lifecycleView)(nil)
+var _ destination.Lender = (*lifecycleWorkspace)(nil)
 
-func (v *lifecycleView) Cluster() logicalcluster.Name { return v.cluster }
+func (v *lifecycleWorkspace) Cluster() logicalcluster.Name { return v.cluster }
 
-func (v *lifecycleView) APIs() *apiset.Set { return v.apis }
+func (v *lifecycleWorkspace) APIs() *apiset.Set { return v.apis }
 
-// role returns the verb that the view needs on its type, and the rules that the type sets for it.
-func (v *lifecycleView) role() (verb string, rules []rbacv1.PolicyRule) {
+// role returns the verb that the virtual workspace needs on its type, and the rules that the type sets for it.
+func (v *lifecycleWorkspace) role() (verb string, rules []rbacv1.PolicyRule) {
 	if v.address.Service == tenancy.InitializingService {
 		return "initialize", v.spec.InitializerPermissions
 	}
 	return "terminate", v.spec.TerminatorPermissions
 }
 
-func (v *lifecycleView) Admits(_ context.Context, caller user.Info) bool {
+func (v *lifecycleWorkspace) CanAccess(_ context.Context, caller user.Info) bool {
 	verb, _ := v.role()
-	return v.rbac.May(v.owner, caller, verb, store.WorkspaceTypes.Resource(), v.address.Name)
+	return v.rbac.May(v.owner, caller, verb, storage.WorkspaceTypes.Resource(), v.address.Name)
 }
 
-func (v *lifecycleView) Unusable() error {
+func (v *lifecycleWorkspace) Unusable() error {
 	if v.cluster != "" {
 		return nil
 	}
@@ -111,39 +111,37 @@ func (v *lifecycleView) Unusable() error {
 	return status.Forbidden("workspace %q does not exist or is not waiting for WorkspaceType %q to %s it", v.address.Workspace, v.address.Name, verb)
 }
 
-func (v *lifecycleView) Open(name schema.GroupVersionResource, _ string) (*apiset.Resource, scoped.Scope, error) {
+func (v *lifecycleWorkspace) Open(name schema.GroupVersionResource, _ string) (*apiset.Resource, objectstore.Subset, error) {
 	if v.target != nil {
-		resource, scope, err := site.OpenIn(v.target, name)
-		scope.Causes = append(scope.Causes, store.LogicalClusters.Prefix(v.cluster, ""))
-		return resource, scope, err
+		return destination.OpenIn(v.target, name)
 	}
 	if resource := v.apis.Find(name); resource != nil {
-		return resource, scoped.Scope{View: v.waiting}, nil
+		return resource, objectstore.Subset{Collection: storage.LogicalClusters.Collection, Filter: v.waiting}, nil
 	}
-	return nil, scoped.Scope{}, v.apis.Missing(name)
+	return nil, objectstore.Subset{}, v.apis.Missing(name)
 }
 
 // Lends gives the type's rules, or else those of the workspace's creator. The
 // caller stays who it is, so it gains nothing in any other workspace.
-func (v *lifecycleView) Lends(namespace string) []rbacv1.PolicyRule {
+func (v *lifecycleWorkspace) Lends(namespace string) []rbacv1.PolicyRule {
 	if _, rules := v.role(); len(rules) > 0 || v.creator == nil {
 		return rules
 	}
 	creator := authz.Creator(v.creator)
-	delete(creator.GetExtra(), authz.ScopeKey) // one who was confined to the parent is still this workspace's first admin
+	delete(creator.GetExtra(), authz.ConfinementKey) // one who was confined to the parent is still this workspace's first admin
 	return v.rbac.Rules(v.cluster, creator, namespace)
 }
 
 // Authorize leaves it to the LogicalCluster kind to check which entry a status update removes.
-func (v *lifecycleView) Authorize(_ context.Context, request authorizer.Attributes) error {
+func (v *lifecycleWorkspace) Authorize(_ context.Context, request authorizer.Attributes) error {
 	if !request.IsResourceRequest() {
 		return nil
 	}
-	if (schema.GroupResource{Group: request.GetAPIGroup(), Resource: request.GetResource()}) == store.LogicalClusters.Resource() {
+	if (schema.GroupResource{Group: request.GetAPIGroup(), Resource: request.GetResource()}) == storage.LogicalClusters.Resource() {
 		if request.IsReadOnly() || request.GetSubresource() == "status" {
 			return nil
 		}
-		return authz.Refuse(request, "this view can only remove its own entry from the status")
+		return authz.Refuse(request, "this virtual workspace can only remove its own entry from the status")
 	}
 	if !authz.Permit(v.Lends(request.GetNamespace()), request) {
 		return authz.Refuse(request, "the WorkspaceType does not give its controller that right")

@@ -14,10 +14,11 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/warren-gateway/warren/config"
+	"github.com/warren-gateway/warren/config/rootdir"
 )
 
 var (
-	localKubeconfig   = filepath.Join(config.DefaultRootDirectory, "admin.kubeconfig")
+	localKubeconfig   = filepath.Join(config.DefaultRootDirectory, rootdir.Kubeconfig)
 	trailingWorkspace = regexp.MustCompile(`(/clusters/[^/]+)?/*$`)
 )
 
@@ -32,7 +33,7 @@ func withServer(command *cobra.Command, run func(server *rest.Config, args []str
 			return fmt.Errorf("cannot use the kubeconfig: %w", err)
 		}
 		server.Host = trailingWorkspace.ReplaceAllString(server.Host, "")
-		return run(server, args)
+		return run(withoutRedirects(server), args)
 	}
 	return command
 }

@@ -6,11 +6,11 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 
-	"github.com/warren-gateway/warren/server/handout"
+	"github.com/warren-gateway/warren/cmd/warren/internal/kubeconfig"
 )
 
 func newKubeconfigCommand() *cobra.Command {
-	var order handout.Order
+	var order kubeconfig.Order
 	command := &cobra.Command{
 		Use:   "kubeconfig --workspace PATH --service-account NAME",
 		Short: "Print a kubeconfig to hand to a tenant or controller",
@@ -39,7 +39,7 @@ RBAC grants it. Deleting the account ends all its tokens.`,
 	command.MarkFlagsMutuallyExclusive("certificate-authority", "public-ca")
 
 	return withServer(command, func(server *rest.Config, _ []string) error {
-		made, err := handout.Make(command.Context(), server, order)
+		made, err := kubeconfig.Make(command.Context(), server, order)
 		if err != nil {
 			return err
 		}

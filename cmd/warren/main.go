@@ -33,7 +33,7 @@ func newRootCommand() *cobra.Command {
 	})
 	root.SetOut(os.Stdout)
 	root.SetVersionTemplate("{{.Version}}\n")
-	addCommandsByTopic(root, "Run a server:", newStartCommand(), newSnapshotCommand(), newCompactCommand())
+	addCommandsByTopic(root, "Run a server:", newStartCommand(), newTopCommand(), newSnapshotCommand(), newCompactCommand())
 	addCommandsByTopic(root, "Work with workspaces:", newKubeconfigCommand(), newWorkspaceCommand())
 	root.AddCommand(newVersionCommand())
 	addCompletion(root)

@@ -1,10 +1,14 @@
 package main
 
 import (
+	"fmt"
+	"path/filepath"
+
 	"github.com/spf13/cobra"
 
+	"github.com/warren-gateway/warren/cmd/warren/internal/backup"
 	"github.com/warren-gateway/warren/config"
-	"github.com/warren-gateway/warren/server/backup"
+	"github.com/warren-gateway/warren/config/rootdir"
 )
 
 // inRootDirectory gives a command the flag --root-directory.
@@ -20,7 +24,11 @@ func newSnapshotCommand() *cobra.Command {
 			Use: "save FILE", Short: "Save a running server's data, CA and admin token", Args: oneArgument, ValidArgsFunction: anyFile,
 		}, func(command *cobra.Command, dir string, args []string) error {
 			command.Printf("Saving the server in %s...\n", shellQuote(dir))
-			if err := backup.Save(command.Context(), dir, args[0]); err != nil {
+			server, err := loadKubeconfig(filepath.Join(dir, rootdir.Kubeconfig), "base")
+			if err != nil {
+				return fmt.Errorf("%q is not the root directory of a server: %w", dir, err)
+			}
+			if err := backup.Save(command.Context(), withoutRedirects(server), dir, args[0]); err != nil {
 				return err
 			}
 			command.Printf("Saved %s. It holds every Secret, so keep it safe.\n", shellQuote(args[0]))

@@ -18,6 +18,7 @@ import (
 
 func newStartCommand() *cobra.Command {
 	var options server.Options
+	var log logging
 	command := &cobra.Command{
 		Use:   "start",
 		Short: "Run the server until it is interrupted",
@@ -27,10 +28,15 @@ No flag is needed. The server keeps its data, its CA and admin.kubeconfig in
 the root directory, and prints a kubectl command to try once it is ready.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			flush, err := log.start()
+			if err != nil {
+				return err
+			}
+			defer flush()
 			return start(command.Context(), options, command.OutOrStdout())
 		},
 	}
-	addFlagsByTopic(command, config.FlagSets(&options))
+	addFlagsByTopic(command, append(config.FlagSets(&options), log.flags()))
 	return command
 }
 
@@ -52,6 +58,9 @@ func start(ctx context.Context, options server.Options, out io.Writer) error {
 	select {
 	case <-ctx.Done():
 	case <-running.Done():
+	}
+	if options.ShutdownDelayDuration > 0 {
+		restoreSignals() // so that a second one does not wait
 	}
 	return running.Close()
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 
-	"github.com/warren-gateway/warren/server/archive"
+	"github.com/warren-gateway/warren/cmd/warren/internal/archive"
 )
 
 // withArchiver makes a command that takes the path of a workspace on a server.

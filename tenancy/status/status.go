@@ -97,3 +97,9 @@ func WriteQuietly(w http.ResponseWriter, err error) {
 	}
 	responsewriters.WriteRawJSON(int(status.Code), status, w)
 }
+
+// Is reports whether an error is an API status. The stock handlers answer any other with a 500, and log it.
+func Is(err error) bool {
+	_, ok := err.(apierrors.APIStatus) //nolint:errorlint // they do not unwrap it either
+	return ok
+}

@@ -99,7 +99,7 @@ var matrixDocuments = regexp.MustCompile(`^(/|/version|/readyz|/openapi/v[23]|/s
 // matrixServerRoutes says of each route above the workspaces whether anyone may use it, or only server admins.
 var matrixServerRoutes = map[string]bool{
 	"/livez": true, "/healthz": true, "/readyz": true, "/version": true,
-	"/metrics": false, "/snapshot": false, "/debug/pprof/": false, "/debug/pprof/goroutine": false,
+	"/metrics": false, "/snapshot": false, "/debug/top": false, "/debug/pprof/": false, "/debug/pprof/goroutine": false,
 }
 
 // matrixProbe is one verb on one route. It changes nothing: a write is a dry run on a name that is free.
@@ -326,7 +326,7 @@ func TestIsolationMatrix(t *testing.T) {
 // matrixRouterPaths reads the paths of the outer router from its package, because no request lists them.
 func matrixRouterPaths(t *testing.T) (paths []string) {
 	t.Helper()
-	for _, file := range authnMust(filepath.Glob("../../server/internal/api/*.go")) {
+	for _, file := range authnMust(filepath.Glob("../../server/internal/handler/*.go")) {
 		for _, match := range matrixRouteInSource.FindAllSubmatch(authnMust(os.ReadFile(file)), -1) {
 			paths = append(paths, string(match[1])+string(match[2]))
 		}

@@ -18,7 +18,7 @@ import (
 
 	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server"
-	"github.com/warren-gateway/warren/server/etcd"
+	"github.com/warren-gateway/warren/tenancy/storage/etcd"
 	"github.com/warren-gateway/warren/test/testserver"
 )
 

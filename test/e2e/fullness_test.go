@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/warren-gateway/warren/server"
-	"github.com/warren-gateway/warren/tenancy/store"
+	"github.com/warren-gateway/warren/tenancy/storage"
 	"github.com/warren-gateway/warren/test/testserver"
 )
 
@@ -23,8 +23,8 @@ func fullnessPad(t *testing.T, at *testserver.Client, path string) {
 		return at.Do(t, http.MethodPatch, path, `{"metadata": {"managedFields": [{}], "ownerReferences": [
 {"apiVersion": "pad.dev/v1", "kind": "Pad", "uid": "1", "name": "`+strings.Repeat("x", n)+`"}]}}`)
 	}
-	refusal := pad(store.MaxValueBytes).Expect(t, http.StatusRequestEntityTooLarge).Status(t).Message
-	fits := 2*store.MaxValueBytes - authnMust(strconv.Atoi(regexp.MustCompile(`takes (\d+) bytes`).FindStringSubmatch(refusal)[1]))
+	refusal := pad(storage.MaxValueBytes).Expect(t, http.StatusRequestEntityTooLarge).Status(t).Message
+	fits := 2*storage.MaxValueBytes - authnMust(strconv.Atoi(regexp.MustCompile(`takes (\d+) bytes`).FindStringSubmatch(refusal)[1]))
 	pad(fits).Expect(t, http.StatusOK)
 	pad(fits+1).Expect(t, http.StatusRequestEntityTooLarge)
 }

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/warren-gateway/warren/config"
-	"github.com/warren-gateway/warren/server/etcd"
+	"github.com/warren-gateway/warren/tenancy/storage/etcd"
 	"github.com/warren-gateway/warren/test/testserver"
 )
 

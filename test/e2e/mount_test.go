@@ -371,7 +371,7 @@ func mountNotThroughViews(t *testing.T, home *testserver.Workspace) {
 	home.Create(t, "/apis/tenancy.kcp.io/v1alpha1/workspacetypes", testserver.YAML("metadata: {name: slow}\nspec: {initializer: true, extend: {with: [{name: universal, path: root}]}}"))
 	home.Create(t, testserver.WorkspacesPath, testserver.YAML("metadata: {name: child}\nspec: {type: {name: slow}}"))
 	view := home.At("/services/initializingworkspaces/" + home.ID + ":slow/clusters/" + home.Path + ":child")
-	proxyExpectRefusal(t, view.Do(t, http.MethodPost, testserver.WorkspacesPath, mountManifest), http.StatusForbidden, "through a view")
+	proxyExpectRefusal(t, view.Do(t, http.MethodPost, testserver.WorkspacesPath, mountManifest), http.StatusForbidden, "through a virtual workspace")
 }
 
 func mountCircleEnds(t *testing.T, home *testserver.Workspace) {

@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/warren-gateway/warren/server"
-	"github.com/warren-gateway/warren/server/backup"
 	"github.com/warren-gateway/warren/test/testserver"
 )
 
@@ -37,7 +36,8 @@ func TestDataOfEveryReleaseOpensWhole(t *testing.T) {
 		var want map[string]map[string]any
 		content, err := os.ReadFile(strings.TrimSuffix(fixture, ".zip") + ".json")
 		dir := filepath.Join(t.TempDir(), "state")
-		if err := errors.Join(err, json.Unmarshal(content, &want), backup.Restore(fixture, dir)); err != nil || len(want) == 0 {
+		runWarren(t, 0, "snapshot", "restore", authnMust(filepath.Abs(fixture)), "--root-directory", dir)
+		if err := errors.Join(err, json.Unmarshal(content, &want)); err != nil || len(want) == 0 {
 			t.Fatalf("%s: %d objects: %v", fixture, len(want), err)
 		}
 		opened := testserver.Start(t, fixtureURL, testserver.WithOptions(func(o *server.Options) { o.RootDirectory = dir }))
@@ -83,9 +83,9 @@ func writeFixture(t *testing.T, name string) {
 		}
 	}
 	whole := filepath.Join(t.TempDir(), "snapshot.zip")
+	runWarren(t, 0, "snapshot", "save", whole, "--root-directory", source.Options.RootDirectory)
 	described, err := json.MarshalIndent(objects, "", " ")
-	if err := errors.Join(err, os.MkdirAll(filepath.Dir(name), 0o755), backup.Save(t.Context(), source.Options.RootDirectory, whole),
-		copyDatabase(whole, name+".zip")); err != nil {
+	if err := errors.Join(err, os.MkdirAll(filepath.Dir(name), 0o755), copyDatabase(whole, name+".zip")); err != nil {
 		t.Fatal(err)
 	}
 	if err := os.WriteFile(name+".json", described, 0o644); err != nil {

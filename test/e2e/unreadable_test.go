@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
-	"github.com/warren-gateway/warren/tenancy/store"
+	"github.com/warren-gateway/warren/tenancy/storage"
 	"github.com/warren-gateway/warren/test/testserver"
 )
 
@@ -107,7 +107,7 @@ func unreadableReplace(old, replacement string) func([]byte) []byte {
 	return func(value []byte) []byte { return bytes.Replace(value, []byte(old), []byte(replacement), 1) }
 }
 
-func unreadableEdit[T store.Message](object T, edit func(T)) func([]byte) []byte {
+func unreadableEdit[T storage.Message](object T, edit func(T)) func([]byte) []byte {
 	return func(value []byte) []byte {
 		if err := object.Unmarshal(value); err != nil {
 			panic(err)
@@ -224,7 +224,7 @@ func TestAnUnreadableContainerIsDeletedWithItsContent(t *testing.T) {
 		container.awaitGone(t)
 	}
 	for key := range leftoverKeys(t, server) {
-		if cluster := store.PlaceOf(key).Cluster.String(); strings.HasSuffix(key, "/content") || cluster != "" && cluster != "root" && cluster != home.ID && cluster != provider.ID {
+		if cluster := storage.PlaceOf(key).Cluster.String(); strings.HasSuffix(key, "/content") || cluster != "" && cluster != "root" && cluster != home.ID && cluster != provider.ID {
 			t.Errorf("%s is left", key)
 		}
 	}

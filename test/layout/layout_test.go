@@ -22,6 +22,36 @@ const (
 // test stands apart: it imports anything, and only tests import it.
 var trees = []string{"cmd", "server", "virtual", "openapi", "tenancy", "config"}
 
+// layers orders the folders within the trees that have several. A package imports
+// only its own layer and those after it.
+var layers = []string{
+	"server",
+	"server/internal/handler",
+	"server/internal/telemetry",
+	"server/internal/admission",
+	"server/internal/proxy",
+	"server/internal/audit",
+	"server/internal/authn",
+	"server/internal/kinds",
+	"server/internal/encryption",
+	"server/internal/serving",
+
+	"tenancy/controlplane",
+	"tenancy/apis",
+	"tenancy/storage",
+	"tenancy",
+	"tenancy/bounds",
+	"tenancy/lru",
+	"tenancy/status",
+}
+
+// layerOf returns the place of a folder in layers. server and tenancy stand only for themselves, so a new folder has none.
+func layerOf(dir string) int {
+	return slices.IndexFunc(layers, func(layer string) bool {
+		return dir == layer || strings.Contains(layer, "/") && strings.HasPrefix(dir, layer+"/")
+	})
+}
+
 // objection says why file must not import a package, or nothing if it may.
 func objection(file, imported string) string {
 	if imported == "k8s.io/kubernetes" || strings.HasPrefix(imported, "k8s.io/kubernetes/") {
@@ -38,6 +68,8 @@ func objection(file, imported string) string {
 		return "only tests import test"
 	case slices.Index(trees, to) < slices.Index(trees, from):
 		return to + " is built on " + from + ", not the other way round"
+	case from == to && layerOf(own) < layerOf(path.Dir(file)):
+		return own + " is in a layer above " + path.Dir(file)
 	}
 	return ""
 }
@@ -90,6 +122,9 @@ func TestImportsPointOneWay(t *testing.T) {
 		if tree := treeOf(file.path); tree != "test" && !slices.Contains(trees, tree) {
 			t.Errorf("%s is outside the fixed top level %v", file.path, trees)
 		}
+		if dir := path.Dir(file.path); slices.Contains(layers, treeOf(dir)) && layerOf(dir) < 0 {
+			t.Errorf("%s is in none of the layers", dir)
+		}
 		for _, imported := range file.imports {
 			if why := objection(file.path, imported); why != "" {
 				t.Errorf("%s imports %s, but %s", file.path, imported, why)
@@ -103,8 +138,11 @@ func TestTheImportRulesTellGoodFromBad(t *testing.T) {
 		file, imported string
 		allowed        bool
 	}{
-		{"server/a.go", module + "tenancy/store", true},
-		{"tenancy/a.go", module + "tenancy/store", true},
+		{"server/a.go", module + "tenancy/storage", true},
+		{"tenancy/apis/registry/a.go", module + "tenancy/storage", true},
+		{"tenancy/storage/a.go", module + "tenancy/apis/registry", false},
+		{"tenancy/a.go", module + "tenancy/storage", false},
+		{"server/internal/kinds/quota/a.go", module + "server/internal/handler", false},
 		{"tenancy/a_test.go", module + "test/testetcd", true},
 		{"test/e2e/a.go", module + "server", true},
 		{"tenancy/a.go", module + "server", false},
@@ -147,5 +185,21 @@ func TestTheModuleReplacesNothing(t *testing.T) {
 		if strings.HasPrefix(line, "replace") || strings.Contains(line, "k8s.io/kubernetes ") {
 			t.Errorf("go.mod has %q", line)
 		}
+	}
+}
+
+func TestOnlyOneFileListsKinds(t *testing.T) {
+	var listing []string
+	for _, file := range sources(t) {
+		content, err := os.ReadFile(path.Join(repository, file.path))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if !strings.HasSuffix(file.path, "_test.go") && strings.Contains(string(content), "[]registry.API") {
+			listing = append(listing, file.path)
+		}
+	}
+	if want := []string{"server/internal/kinds/kinds.go"}; !slices.Equal(listing, want) {
+		t.Errorf("kinds are listed in %v, want only %v", listing, want)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/warren-gateway/warren/config"
-	"github.com/warren-gateway/warren/server/etcd"
+	"github.com/warren-gateway/warren/tenancy/storage/etcd"
 )
 
 // Start returns the client of a new, empty etcd that stops when the test ends.

@@ -12,8 +12,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/openapi/internal/models"
-	"github.com/warren-gateway/warren/tenancy/apiset"
-	"github.com/warren-gateway/warren/tenancy/weighted"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/lru"
 )
 
 const fragmentCacheBytes = 128 << 20
@@ -27,12 +27,12 @@ type Format struct {
 // Builder builds documents. It is safe for concurrent use.
 type Builder struct {
 	version   string
-	fragments *weighted.Cache[*fragment]
+	fragments *lru.Cache[*fragment]
 }
 
 // NewBuilder returns a Builder whose documents state this server version.
 func NewBuilder(version string) *Builder {
-	return &Builder{version: version, fragments: weighted.New[*fragment](fragmentCacheBytes)}
+	return &Builder{version: version, fragments: lru.New[*fragment](fragmentCacheBytes)}
 }
 
 // Document describes exactly these resources.

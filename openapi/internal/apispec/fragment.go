@@ -9,7 +9,7 @@ import (
 	"k8s.io/kube-openapi/pkg/handler3"
 
 	"github.com/warren-gateway/warren/openapi/internal/models"
-	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 )
 
 // members are the encoded values of a JSON object.

@@ -12,7 +12,7 @@ import (
 	endpointsopenapi "k8s.io/apiserver/pkg/endpoints/openapi"
 
 	"github.com/warren-gateway/warren/openapi/internal/models"
-	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 )
 
 // operation is one method on one path, in terms that suit both dialects.

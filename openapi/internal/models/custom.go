@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
-	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 )
 
 var builtinNames = sync.OnceValue(func() sets.Set[string] { return sets.KeySet(generated(V3)) })

@@ -17,7 +17,7 @@ func correctKCP(all map[string]common.OpenAPIDefinition) {
 	workspace.Schema.Required = nil
 	all[name] = workspace
 
-	// Where one spelling has a whole list and another has keyed items, apply
+	// Where one version has a whole list and another has keyed items, apply
 	// cannot remove an item, and a claim would stay accepted once it was withdrawn.
 	const claims = "permissionClaims"
 	older := all[apisv1alpha1.APIBindingSpec{}.OpenAPIModelName()].Schema.Properties

@@ -20,8 +20,8 @@ import (
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
 	"github.com/warren-gateway/warren/openapi/internal/models/kube"
-	"github.com/warren-gateway/warren/tenancy/apiset"
-	"github.com/warren-gateway/warren/tenancy/kcpapi"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
 )
 
 // KindExtension tells clients which kind a definition or an operation is about.
@@ -88,7 +88,7 @@ func Builtin(dialect Dialect, resources []*apiset.Resource, withScale bool) (Sch
 		}
 		definition, ok := all[name]
 		if !ok {
-			return nil, fmt.Errorf("no OpenAPI definition of %s has been generated; see openapi/internal/models/generate", name)
+			return nil, fmt.Errorf("no OpenAPI definition of %s has been generated; run make generate", name)
 		}
 		pending = append(pending, definition.Dependencies...)
 		schemas[name] = dialect.adapt(&definition.Schema)

@@ -4,7 +4,6 @@
 package authn
 
 import (
-	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
@@ -13,12 +12,11 @@ import (
 	"maps"
 	"strings"
 
-	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"github.com/warren-gateway/warren/server/internal/rootdir"
-	"github.com/warren-gateway/warren/server/internal/textfile"
-	"github.com/warren-gateway/warren/tenancy/authz"
+	"github.com/warren-gateway/warren/config/rootdir"
+	"github.com/warren-gateway/warren/config/textfile"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 )
 
 // AdminUser is the name of the user in admin.kubeconfig.
@@ -30,25 +28,16 @@ const adminTokenFile = "admin.token"
 // look-up takes says nothing about a token.
 type Tokens map[[sha256.Size]byte]*user.DefaultInfo
 
-var _ authenticator.Token = Tokens(nil)
+var admin = &user.DefaultInfo{Name: AdminUser, Groups: []string{authz.AdminGroup}}
 
 func hash(token string) [sha256.Size]byte { return sha256.Sum256([]byte(token)) }
-
-// AuthenticateToken returns the owner of a token.
-func (t Tokens) AuthenticateToken(_ context.Context, token string) (*authenticator.Response, bool, error) {
-	owner, ok := t[hash(token)]
-	if !ok {
-		return nil, false, nil
-	}
-	return &authenticator.Response{User: owner}, true, nil
-}
 
 // withAdmin returns the users and the admin.
 func (t Tokens) withAdmin(token string) (Tokens, error) {
 	if owner, taken := t[hash(token)]; taken {
 		return nil, fmt.Errorf("--token-auth-file gives the admin's token to user %q", owner.Name)
 	}
-	all := Tokens{hash(token): {Name: AdminUser, Groups: []string{authz.AdminGroup}}}
+	all := Tokens{hash(token): admin}
 	maps.Copy(all, t)
 	return all, nil
 }

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
-	"github.com/warren-gateway/warren/server/internal/rootdir"
+	"github.com/warren-gateway/warren/config/rootdir"
 )
 
 func readTokens(t *testing.T, content string) (Tokens, error) {
@@ -80,7 +80,10 @@ func TestRequestsAreKnownByTheirToken(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	methods := &Methods{tokens: []authenticator.Token{all}}
+	methods := &Methods{}
+	methods.users.Store(&all)
+	methods.issuers.Store(new([]*issuer))
+	noAccounts := authenticator.TokenFunc(methods.authenticateByIssuer)
 	for header, want := range map[string]user.Info{
 		"Bearer t0": &user.DefaultInfo{Name: "kcp-admin", Groups: []string{"system:kcp:admin", "system:authenticated"}},
 		"Bearer t1": &user.DefaultInfo{Name: "ann", Groups: []string{"dev", "system:authenticated"}},
@@ -92,7 +95,7 @@ func TestRequestsAreKnownByTheirToken(t *testing.T) {
 		request.Header.Set("Authorization", header)
 		var got user.Info
 		next := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { got, _ = apirequest.UserFrom(r.Context()) })
-		methods.Require(next, http.NotFoundHandler(), Tokens{}).ServeHTTP(httptest.NewRecorder(), request)
+		methods.Require(next, http.NotFoundHandler(), noAccounts).ServeHTTP(httptest.NewRecorder(), request)
 		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%q is %v, want %v", header, got, want)
 		}

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/warren-gateway/warren/config"
-	"github.com/warren-gateway/warren/server/internal/textfile"
+	"github.com/warren-gateway/warren/config/textfile"
 )
 
 // loadCertificates puts the front proxy first, since its certificate may be a user's as well.

@@ -6,7 +6,13 @@ import (
 	"crypto/x509"
 	"fmt"
 	"net/http"
+	"reflect"
+	"sync"
+	"sync/atomic"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/authenticatorfactory"
 	"k8s.io/apiserver/pkg/authentication/group"
@@ -17,47 +23,88 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/filters"
 
 	"github.com/warren-gateway/warren/config"
-	"github.com/warren-gateway/warren/server/internal/serviceaccount"
-	"github.com/warren-gateway/warren/tenancy/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 )
 
 // Methods are the ways to sign in that need no storage: all but service accounts.
 type Methods struct {
-	tokens       []authenticator.Token
+	users        atomic.Pointer[Tokens]
+	issuers      atomic.Pointer[[]*issuer]
 	audiences    authenticator.Audiences
 	certificates []authenticator.Request
 	authorities  []*x509.Certificate
 	proxyHeaders *authenticatorfactory.RequestHeaderConfig
-	stop         context.CancelFunc
+
+	files  []*watchedFile
+	broken *prometheus.GaugeVec
+	// life ends with Close, and with it the reloading and the issuers' requests for keys.
+	life      context.Context
+	stop      context.CancelFunc
+	reloading sync.WaitGroup
 }
 
-// Load reads the files that the options name. ctx bounds only that.
-func Load(ctx context.Context, options config.Options, adminToken string) (*Methods, error) {
-	var users Tokens
-	var err error
-	if options.TokenAuthFile != "" {
-		if users, err = readTokenFile(options.TokenAuthFile); err != nil {
-			return nil, err
-		}
+// Load reads the files that the options name, and follows their changes until Close. ctx bounds only the first reading.
+func Load(ctx context.Context, options config.Options, adminToken string, registry prometheus.Registerer) (*Methods, error) {
+	m := &Methods{audiences: options.APIAudiences, broken: promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{
+		Name: "warren_file_unusable", Help: "1 while a changed file cannot be used, and an older version is in force.",
+	}, []string{"flag"})}
+	m.life, m.stop = context.WithCancel(context.Background())
+	m.users.Store(&Tokens{hash(adminToken): admin})
+	m.issuers.Store(new([]*issuer))
+	err := m.watch(ctx, "token-auth-file", options.TokenAuthFile, func(context.Context) error { return m.loadUsers(options.TokenAuthFile, adminToken) })
+	if err == nil {
+		err = m.loadCertificates(options.Authentication)
 	}
-	if users, err = users.withAdmin(adminToken); err != nil {
+	if path := options.AuthenticationConfig; err == nil {
+		err = m.watch(ctx, "authentication-config", path, func(ctx context.Context) error {
+			if err := m.loadIssuers(ctx, path, options.ServiceAccountIssuers); err != nil {
+				return fmt.Errorf("cannot use --authentication-config %q: %w", path, err)
+			}
+			return nil
+		})
+	}
+	if err != nil {
+		m.Close()
 		return nil, err
 	}
-	m := &Methods{tokens: []authenticator.Token{users}, audiences: options.APIAudiences, stop: func() {}}
-	if err := m.loadCertificates(options.Authentication); err != nil {
-		return nil, err
-	}
-	if path := options.AuthenticationConfig; path != "" {
-		if err := m.startOIDC(ctx, path, options.ServiceAccountIssuers); err != nil {
-			m.Close()
-			return nil, fmt.Errorf("cannot use --authentication-config %q: %w", path, err)
-		}
+	for _, file := range m.files {
+		m.reloading.Go(func() { m.reload(m.life, file) })
 	}
 	return m, nil
 }
 
-// Close stops asking OIDC issuers for their keys.
-func (m *Methods) Close() { m.stop() }
+func (m *Methods) loadUsers(path, adminToken string) error {
+	users, err := readTokenFile(path)
+	if err == nil {
+		users, err = users.withAdmin(adminToken)
+	}
+	if err == nil {
+		m.users.Store(&users)
+	}
+	return err
+}
+
+// authenticateUser knows the admin and the token file. A request that stays open ends when its line is removed or changed.
+func (m *Methods) authenticateUser(ctx context.Context, token string) (*authenticator.Response, bool, error) {
+	key := hash(token)
+	owner := (*m.users.Load())[key]
+	if owner == nil {
+		return nil, false, nil
+	}
+	authz.OnRecheck(ctx, func() error {
+		if now := (*m.users.Load())[key]; now != owner && !reflect.DeepEqual(now, owner) {
+			return apierrors.NewUnauthorized("the token has been removed from the token file, or given to someone else")
+		}
+		return nil
+	})
+	return &authenticator.Response{User: owner}, true, nil
+}
+
+// Close stops following files, and asking OIDC issuers for their keys.
+func (m *Methods) Close() {
+	m.stop()
+	m.reloading.Wait()
+}
 
 // AskForCertificates makes a server ask for a client certificate, if one can
 // be of use. The authenticators verify it, so that a bad one gets a 401.
@@ -69,7 +116,7 @@ func (m *Methods) AskForCertificates(server *tls.Config) {
 
 // Tokens knows every kind of bearer token, given what knows those of service accounts.
 func (m *Methods) Tokens(accounts authenticator.Token) authenticator.Token {
-	all := tokenunion.New(m.tokens...)
+	all := tokenunion.New(authenticator.TokenFunc(m.authenticateUser), authenticator.TokenFunc(m.authenticateByIssuer))
 	people := authenticator.TokenFunc(func(ctx context.Context, token string) (*authenticator.Response, bool, error) {
 		return withoutWorkspace(all.AuthenticateToken(ctx, token))
 	})
@@ -84,7 +131,10 @@ func (m *Methods) Require(next, failed http.Handler, accounts authenticator.Toke
 		return withoutWorkspace(certificates.AuthenticateRequest(r))
 	})
 	all := union.New(certified, bearertoken.New(tokens), websocket.NewProtocolAuthenticator(tokens))
-	return serviceaccount.WithRecheck(filters.WithAuthentication(next, group.NewAuthenticatedGroupAdder(all), failed, nil, m.proxyHeaders))
+	authenticating := filters.WithAuthentication(next, group.NewAuthenticatedGroupAdder(all), failed, nil, m.proxyHeaders)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		authenticating.ServeHTTP(w, r.WithContext(authz.WithRechecks(r.Context())))
+	})
 }
 
 // withoutWorkspace refuses a user who claims to belong to a workspace, which only a

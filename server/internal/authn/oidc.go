@@ -4,74 +4,103 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/apis/apiserver"
-	"k8s.io/apiserver/pkg/apis/apiserver/install"
-	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 	"k8s.io/apiserver/pkg/apis/apiserver/validation"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/cel"
 	"k8s.io/apiserver/plugin/pkg/authenticator/token/oidc"
 
-	"github.com/warren-gateway/warren/server/internal/textfile"
-	"github.com/warren-gateway/warren/tenancy/authz"
+	"github.com/warren-gateway/warren/config/textfile"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 )
 
-// issuerPatience is how long the start waits for issuers. The library keeps
+// issuerPatience is how long the start, or a changed file, waits for new issuers. The library keeps
 // trying one that takes longer, and everybody else can sign in meanwhile.
 const issuerPatience = 3 * time.Second
 
-// startOIDC accepts the issuers of an AuthenticationConfiguration, which must not be among reserved.
-func (m *Methods) startOIDC(ctx context.Context, path string, reserved []string) error {
-	configuration, err := readConfiguration(path)
-	if err != nil {
+// issuer is one entry of an AuthenticationConfiguration.
+type issuer struct {
+	oidc.AuthenticatorTokenWithHealthCheck
+	entry apiserver.JWTAuthenticator
+	// life ends when the entry is removed or changed.
+	life context.Context
+	stop context.CancelFunc
+}
+
+// loadIssuers accepts the issuers of an AuthenticationConfiguration, which must not be among reserved.
+// An entry that has not changed keeps its keys, so its issuer need not be up.
+func (m *Methods) loadIssuers(ctx context.Context, path string, reserved []string) error {
+	var configuration apiserver.AuthenticationConfiguration
+	if err := textfile.ReadConfiguration(path, "AuthenticationConfiguration", &configuration); err != nil {
 		return err
 	}
 	compiler := cel.NewDefaultCompiler()
-	if err := validation.ValidateAuthenticationConfiguration(compiler, configuration, reserved).ToAggregate(); err != nil {
+	if err := validation.ValidateAuthenticationConfiguration(compiler, &configuration, reserved).ToAggregate(); err != nil {
 		return err
 	}
 	if configuration.Anonymous != nil && configuration.Anonymous.Enabled {
 		return errors.New("anonymous.enabled must be false: warren has no anonymous user, and its health checks need no credentials")
 	}
-
-	var life context.Context
-	life, m.stop = context.WithCancel(context.Background())
-	var issuers []oidc.AuthenticatorTokenWithHealthCheck
-	for i, jwt := range configuration.JWT {
-		if slices.ContainsFunc(jwt.ClaimMappings.Extra, func(extra apiserver.ExtraMapping) bool { return extra.Key == authz.HomeKey }) {
+	old := *m.issuers.Load()
+	var issuers, started []*issuer
+	defer func() {
+		for _, known := range slices.Concat(old, started) {
+			if !slices.Contains(*m.issuers.Load(), known) {
+				known.stop()
+			}
+		}
+	}()
+	for i, entry := range configuration.JWT {
+		if same := slices.IndexFunc(old, func(known *issuer) bool { return reflect.DeepEqual(known.entry, entry) }); same >= 0 {
+			issuers = append(issuers, old[same])
+			continue
+		}
+		if slices.ContainsFunc(entry.ClaimMappings.Extra, func(extra apiserver.ExtraMapping) bool { return extra.Key == authz.HomeKey }) {
 			return fmt.Errorf("jwt[%d].claimMappings.extra: the key %s is for service accounts alone", i, authz.HomeKey)
 		}
-		options := oidc.Options{JWTAuthenticator: jwt, Compiler: compiler, SupportedSigningAlgs: oidc.AllValidSigningAlgorithms()}
-		if jwt.Issuer.CertificateAuthority != "" {
-			options.CAContentProvider = bundle(jwt.Issuer.CertificateAuthority)
+		options := oidc.Options{JWTAuthenticator: entry, Compiler: compiler, SupportedSigningAlgs: oidc.AllValidSigningAlgorithms()}
+		if entry.Issuer.CertificateAuthority != "" {
+			options.CAContentProvider = bundle(entry.Issuer.CertificateAuthority)
 		}
-		issuer, err := oidc.New(life, options)
-		if err != nil {
+		added := &issuer{entry: entry}
+		added.life, added.stop = context.WithCancel(m.life)
+		issuers, started = append(issuers, added), append(started, added)
+		var err error
+		if added.AuthenticatorTokenWithHealthCheck, err = oidc.New(added.life, options); err != nil {
 			return fmt.Errorf("jwt[%d]: %w", i, err)
 		}
-		issuers, m.tokens = append(issuers, issuer), append(m.tokens, issuer)
 	}
 	// The library logs why an issuer is late.
 	_ = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, issuerPatience, true, func(context.Context) (bool, error) {
-		return !slices.ContainsFunc(issuers, func(issuer oidc.AuthenticatorTokenWithHealthCheck) bool { return issuer.HealthCheck() != nil }), nil
+		return !slices.ContainsFunc(started, func(added *issuer) bool { return added.HealthCheck() != nil }), nil
 	})
+	m.issuers.Store(&issuers)
 	return nil
 }
 
-func readConfiguration(path string) (*apiserver.AuthenticationConfiguration, error) {
-	text, err := textfile.ReadManifest(path, apiserverv1.SchemeGroupVersion.WithKind("AuthenticationConfiguration"))
-	if err != nil {
-		return nil, err
+// authenticateByIssuer asks each issuer, of which only the one that a token names answers.
+func (m *Methods) authenticateByIssuer(ctx context.Context, token string) (*authenticator.Response, bool, error) {
+	for _, known := range *m.issuers.Load() {
+		answer, ok, err := known.AuthenticateToken(ctx, token)
+		if ok {
+			authz.OnRecheck(ctx, func() error {
+				if known.life.Err() != nil {
+					return apierrors.NewUnauthorized("the token's issuer has been removed from the server's configuration, or changed")
+				}
+				return nil
+			})
+		}
+		if ok || err != nil {
+			return answer, ok, err
+		}
 	}
-	scheme := runtime.NewScheme()
-	install.Install(scheme)
-	configuration := &apiserver.AuthenticationConfiguration{}
-	return configuration, runtime.DecodeInto(serializer.NewCodecFactory(scheme, serializer.EnableStrict).UniversalDecoder(), text, configuration)
+	return nil, false, nil
 }
 
 type bundle []byte

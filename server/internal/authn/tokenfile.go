@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"github.com/warren-gateway/warren/server/internal/textfile"
+	"github.com/warren-gateway/warren/config/textfile"
 )
 
 const tokenLineFormat = `token,user,uid or token,user,uid,"group1,group2"`

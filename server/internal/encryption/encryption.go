@@ -17,8 +17,8 @@ import (
 	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 	"k8s.io/apiserver/pkg/storage/value"
 
-	"github.com/warren-gateway/warren/server/internal/textfile"
-	"github.com/warren-gateway/warren/tenancy/apiset"
+	"github.com/warren-gateway/warren/config/textfile"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 )
 
 // Providers are those of one configuration. The zero value encrypts nothing.

@@ -23,7 +23,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/config"
-	"github.com/warren-gateway/warren/server/internal/egress"
+	"github.com/warren-gateway/warren/server/internal/proxy/egress"
 	"github.com/warren-gateway/warren/tenancy/status"
 )
 

@@ -15,10 +15,10 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/config"
-	"github.com/warren-gateway/warren/server/internal/egress"
+	"github.com/warren-gateway/warren/server/internal/proxy/egress"
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/status"
-	"github.com/warren-gateway/warren/tenancy/store"
+	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 // Services is the service proxy of all workspaces.
@@ -26,12 +26,12 @@ type Services struct {
 	// Allow may be set before the first request.
 	Allow config.Proxy
 
-	store     *store.Store
+	store     *storage.Store
 	transport *http.Transport
 }
 
 // NewServices returns a proxy that finds Services in a store.
-func NewServices(data *store.Store, dialer *egress.Dialer) *Services {
+func NewServices(data *storage.Store, dialer *egress.Dialer) *Services {
 	// As in Kubernetes, a Service names no authority that could vouch for its endpoints.
 	return &Services{store: data, transport: NewTransport(dialer, &tls.Config{InsecureSkipVerify: true})} //nolint:gosec // see above
 }

@@ -1,0 +1,196 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/managedfields"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	"github.com/warren-gateway/warren/config"
+	"github.com/warren-gateway/warren/config/rootdir"
+	"github.com/warren-gateway/warren/openapi"
+	"github.com/warren-gateway/warren/server/internal/admission"
+	"github.com/warren-gateway/warren/server/internal/handler"
+	"github.com/warren-gateway/warren/server/internal/handler/customresource"
+	"github.com/warren-gateway/warren/server/internal/kinds"
+	"github.com/warren-gateway/warren/server/internal/kinds/quota"
+	"github.com/warren-gateway/warren/server/internal/kinds/serviceaccount"
+	"github.com/warren-gateway/warren/server/internal/proxy"
+	"github.com/warren-gateway/warren/server/internal/proxy/egress"
+	"github.com/warren-gateway/warren/server/internal/proxy/mount"
+	"github.com/warren-gateway/warren/server/internal/telemetry"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/controller"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
+	"github.com/warren-gateway/warren/tenancy/apis/registry"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/cleanup"
+	"github.com/warren-gateway/warren/tenancy/controlplane/export"
+	"github.com/warren-gateway/warren/tenancy/controlplane/pin"
+	"github.com/warren-gateway/warren/tenancy/controlplane/workspace"
+	"github.com/warren-gateway/warren/tenancy/storage"
+	"github.com/warren-gateway/warren/tenancy/storage/etcd"
+)
+
+// parts is what the steps in this file make, each from those before.
+type parts struct {
+	kinds   kinds.Server
+	catalog *registry.Catalog
+	objects objectstore.Shared
+	pins    *pin.Pins
+	cleaner *cleanup.Cleaner
+	dialer  *egress.Dialer
+	mounts  *mount.Mounts
+}
+
+func (s *Server) isReplica() bool { return len(s.options.EtcdServers) > 0 }
+
+// externalURL starts every published URL, and has no trailing slash.
+func (s *Server) externalURL() string { return cmp.Or(s.options.ExternalURL, s.URL()) }
+
+func (s *Server) startEtcd(ctx context.Context) (err error) {
+	if s.isReplica() {
+		if s.etcd, err = etcd.Connect(ctx, s.options.Replica); err == nil {
+			s.undo = append(s.undo, s.etcd.Close)
+		}
+		return err
+	}
+	embedded, err := etcd.Start(ctx, s.dir.Path(rootdir.Etcd), s.options.EmbeddedEtcdQuotaBackendBytes)
+	if err != nil {
+		return err
+	}
+	s.etcd = embedded.Client()
+	s.onClose(embedded.Close)
+	return nil
+}
+
+func (s *Server) openStore(ctx context.Context) (err error) {
+	s.store, err = storage.Open(ctx, s.etcd, storage.Encrypting(s.encryption.Transformers()), storage.Shared(s.isReplica()),
+		storage.LimitingWorkspaces(s.options.MaxStoredBytesPerWorkspace))
+	if err != nil {
+		return err
+	}
+	s.store.Register(s.metrics)
+	s.onClose(s.store.Close)
+	return nil
+}
+
+// assembleKinds makes what the built-in kinds draw on, and the catalog of them.
+func (s *Server) assembleKinds(ctx context.Context) error {
+	p, data, index := &s.parts, s.store, s.directory
+	issuer, err := serviceaccount.NewIssuer(ctx, data, s.accounts)
+	if err != nil {
+		return err
+	}
+	reachable, err := config.EgressRanges(s.options.Egress)
+	if err != nil {
+		return err
+	}
+	rbac := authz.New(data, index)
+	rbac.ProvidersHold = s.options.ProvidersHoldConsumers
+	p.dialer = egress.NewDialer(reachable, s.metrics)
+	p.mounts = mount.New(data, index, rbac, p.dialer)
+	p.mounts.Allow = s.options.Proxy
+	s.onClose(p.mounts.Close)
+	p.pins = &pin.Pins{Store: data, Directory: index, AnyMaker: s.options.ReferencesAcceptAnyCreator}
+	exports := &export.Manager{Store: data, Directory: index, Authorizer: rbac, Pins: p.pins, ExternalURL: s.externalURL()}
+	quotas := &quota.Manager{Store: data, Directory: index, MaxCRDs: s.options.MaxCRDsPerWorkspace}
+	p.kinds = kinds.Server{
+		Store: data, Directory: index, Authorizer: rbac, Exports: exports, Quotas: quotas, Issuer: issuer, Tokens: s.users.Tokens(issuer),
+		Workspaces: &workspace.Manager{
+			Store: data, Directory: index, Authorizer: rbac, Pins: p.pins, Exports: exports, CheckMount: p.mounts.CheckCreate, ExternalURL: s.externalURL(),
+		},
+	}
+	p.objects = objectstore.Shared{
+		Store: data, Encodings: objectstore.NewEncodings(), StandIn: index.StandIn, Logger: index.Logger,
+		GuardCreate: func(txn *storage.Txn, place storage.Place) error {
+			if err := index.GuardCreate(txn, place); err != nil {
+				return err
+			}
+			return quotas.GuardCreate(txn, place)
+		},
+	}
+	if p.catalog, err = registry.NewCatalog(p.objects, p.kinds.All()...); err != nil {
+		return err
+	}
+	return s.encryption.Check(p.catalog.APIs())
+}
+
+// bootstrap indexes the stored data, and adds what a new or older store lacks.
+func (s *Server) bootstrap(ctx context.Context) error {
+	p := &s.parts
+	s.directory.Follow(s.store, p.catalog.APIs())
+	p.cleaner = cleanup.New(s.store, s.directory)
+	if err := p.kinds.Workspaces.Bootstrap(ctx); err != nil {
+		return fmt.Errorf("making the root workspace: %w", err)
+	}
+	p.pins.Adopt(ctx)
+	return nil
+}
+
+// assembleHandler puts admission around the kinds' stock handlers, and the request's path in front of them.
+func (s *Server) assembleHandler(context.Context) error {
+	p := &s.parts
+	models, err := openapi.Models(s.directory.Builtin())
+	if err != nil {
+		return err
+	}
+	structure, err := managedfields.NewTypeConverter(models, false)
+	if err != nil {
+		return err
+	}
+	// Every compiled schema keeps its own copy of these, so they are as few as can be.
+	customModels, err := openapi.Models(apiset.New())
+	if err != nil {
+		return err
+	}
+	webhooks := egress.NewWebhooks(s.store, p.dialer, s.metrics)
+	rules := admission.NewRules(admission.Sources{
+		Store: s.store, Directory: s.directory, Webhooks: webhooks, RBAC: p.kinds.Authorizer, Options: s.options.Admission,
+		Catalog: p.catalog, Structure: structure, MetaModels: customModels,
+	})
+	checks := registry.Checks{Admission: admission.Chain{Shared: p.objects, Rules: rules}, Authorizer: authorizer.AuthorizerFunc(handler.AuthorizeCreate)}
+	c := handler.Config{
+		Options: s.options, Version: versionInfo(), Store: s.store, Directory: s.directory, Authorizer: p.kinds.Authorizer,
+		Users: s.users, Accounts: p.kinds.Issuer, Audit: s.audit, Tracing: s.tracing, Metrics: s.metrics,
+		Custom: customresource.New(p.objects, webhooks, customModels, checks), Services: proxy.NewServices(s.store, p.dialer), Mounts: p.mounts,
+	}
+	c.Options.ExternalURL, c.Services.Allow = s.externalURL(), s.options.Proxy
+	s.onClose(c.Services.Close)
+	if !s.isReplica() {
+		c.Snapshot = s.etcd.Snapshot //nolint:staticcheck // the version that its successor adds is of no use
+	}
+	for name, cache := range map[string]telemetry.Cache{"schemas": c.Custom, "policies": c.Authorizer, "encodings": p.objects.Encodings} {
+		telemetry.RegisterCache(s.metrics, name, cache)
+	}
+	if c.Builtin, err = p.catalog.Handlers(structure, checks); err != nil {
+		return err
+	}
+	s.handler, err = handler.New(c)
+	return err
+}
+
+// startControllers runs them until the server closes: among replicas, only while this one leads.
+func (s *Server) startControllers(context.Context) error {
+	p := &s.parts
+	all := slices.Concat(p.catalog.Controllers(), p.mounts.Controllers(), p.cleaner.Controllers(), p.pins.Controllers())
+	runner := controller.NewRunner(s.store, s.directory.Logger, s.metrics)
+	ctx, stop := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		if !s.isReplica() {
+			runner.Run(ctx, all...)
+			return
+		}
+		etcd.Lead(ctx, s.etcd, storage.SystemPrefix+"leader/", func(term context.Context) {
+			running.Go(func() { etcd.Compact(term, s.etcd) })
+			runner.Run(term, all...)
+		})
+	})
+	s.onClose(func() { stop(); running.Wait() })
+	return nil
+}

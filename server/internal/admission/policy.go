@@ -1,0 +1,150 @@
+package admission
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/admission/plugin/policy/generic"
+	"k8s.io/apiserver/pkg/admission/plugin/policy/matching"
+	"k8s.io/apiserver/pkg/admission/plugin/policy/mutating"
+	"k8s.io/apiserver/pkg/admission/plugin/policy/validating"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/warren-gateway/warren/server/internal/kinds/admissionregistration"
+	"github.com/warren-gateway/warren/tenancy/lru"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// policyKind is a kind of policy P, which is bound by B and compiles to E.
+type policyKind[P, B storage.Object, E generic.Evaluator] struct {
+	policies        storage.Table[P]
+	bindings        storage.Table[B]
+	describe        func(P) generic.PolicyAccessor
+	describeBinding func(B) generic.BindingAccessor
+	// needsObject leaves deletes out.
+	needsObject bool
+	// spec is all that compile may read, because equal specs share the result.
+	spec       func(P) storage.Message
+	compile    func(P) (E, error)
+	compiled   *lru.Cache[E]
+	dispatcher func(workspace, *matching.Matcher) generic.Dispatcher[generic.PolicyHook[P, B, E]]
+}
+
+func validatingPolicies() *policyKind[*validating.Policy, *validating.PolicyBinding, validating.Validator] {
+	return &policyKind[*validating.Policy, *validating.PolicyBinding, validating.Validator]{
+		policies:        admissionregistration.ValidatingPolicies,
+		bindings:        admissionregistration.ValidatingBindings,
+		describe:        validating.NewValidatingAdmissionPolicyAccessor,
+		describeBinding: validating.NewValidatingAdmissionPolicyBindingAccessor,
+		spec:            func(policy *validating.Policy) storage.Message { return &policy.Spec },
+		compile:         compileValidating,
+		compiled:        lru.New[validating.Validator](cacheBytes),
+		dispatcher: func(at workspace, matcher *matching.Matcher) generic.Dispatcher[validating.PolicyHook] {
+			return validating.NewDispatcher(at, generic.NewPolicyMatcher(matcher))
+		},
+	}
+}
+
+func mutatingPolicies() *policyKind[*mutating.Policy, *mutating.PolicyBinding, mutating.PolicyEvaluator] {
+	return &policyKind[*mutating.Policy, *mutating.PolicyBinding, mutating.PolicyEvaluator]{
+		policies:        admissionregistration.MutatingPolicies,
+		bindings:        admissionregistration.MutatingBindings,
+		needsObject:     true,
+		describe:        mutating.NewMutatingAdmissionPolicyAccessor,
+		describeBinding: mutating.NewMutatingAdmissionPolicyBindingAccessor,
+		spec:            func(policy *mutating.Policy) storage.Message { return &policy.Spec },
+		compile:         compileMutating,
+		compiled:        lru.New[mutating.PolicyEvaluator](cacheBytes),
+		dispatcher: func(at workspace, matcher *matching.Matcher) generic.Dispatcher[mutating.PolicyHook] {
+			return mutating.NewDispatcher(at, matcher, structures{at})
+		},
+	}
+}
+
+func (k *policyKind[P, B, E]) stage(w write) (check, error) {
+	if k.needsObject && w.GetObject() == nil {
+		return nil, nil
+	}
+	bindings, err := k.bindings.List(w.at.Store, w.at.id, "")
+	if err != nil || len(bindings) == 0 {
+		return nil, err
+	}
+	byPolicy := map[string][]B{}
+	for _, binding := range bindings {
+		name := k.describeBinding(binding).GetPolicyName().Name
+		byPolicy[name] = append(byPolicy[name], binding)
+	}
+	return func(ctx context.Context, objects admission.ObjectInterfaces) error {
+		request, matcher := w.shownTo(w.at), matching.NewMatcher(w.at.namespaces(), nil)
+		var hooks []generic.PolicyHook[P, B, E]
+		paramBytes := new(int)
+		for _, name := range slices.Sorted(maps.Keys(byPolicy)) {
+			var missing P
+			policy, err := k.policies.Get(w.at.Store, w.at.id, "", name)
+			if err := cmp.Or(err, ctx.Err()); err != nil {
+				return err
+			}
+			if policy == missing {
+				continue
+			}
+			// Only what matches is compiled. The dispatcher reports an error by the failure policy.
+			if matches, _, _, err := generic.NewPolicyMatcher(matcher).DefinitionMatches(request, objects, k.describe(policy)); !matches && err == nil || !w.heeds(ctx, policy) {
+				continue
+			}
+			if heeded := slices.DeleteFunc(slices.Clone(byPolicy[name]), func(binding B) bool { return !w.heeds(ctx, binding) }); len(heeded) > 0 {
+				hooks = append(hooks, k.hooks(ctx, w.at, policy, heeded, paramBytes)...)
+			}
+		}
+		if request.GetSubresource() == "scale" {
+			objects = ofScale{objects}
+		}
+		return k.dispatcher(w.at, matcher).Dispatch(ctx, request, w.checkedDecoding(objects), hooks)
+	}, nil
+}
+
+// ofScale can turn a patched Scale back into its type, which a custom resource's own converter cannot.
+type ofScale struct{ admission.ObjectInterfaces }
+
+func (ofScale) GetObjectConvertor() runtime.ObjectConvertor { return scheme.Scheme }
+
+// hooks returns a policy ready to run. Its bindings stay together, as they share
+// its audit annotations, but for those whose params lie past a provider's maximum.
+func (k *policyKind[P, B, E]) hooks(ctx context.Context, at workspace, policy P, bindings []B, paramBytes *int) []generic.PolicyHook[P, B, E] {
+	policy.SetName(at.ruleName(policy.GetName()))
+	hook := generic.PolicyHook[P, B, E]{Policy: policy, Bindings: bindings}
+	hook.Evaluator, hook.ConfigurationError = k.evaluator(policy)
+	kind := k.describe(policy).GetParamKind()
+	if kind == nil || hook.ConfigurationError != nil {
+		return []generic.PolicyHook[P, B, E]{hook}
+	}
+	found, err := at.params(kind, paramBytes)
+	if hook.ParamInformer, hook.ParamScope, hook.ConfigurationError = found, found.paramScope, err; err != nil {
+		return []generic.PolicyHook[P, B, E]{hook}
+	}
+	var hooks []generic.PolicyHook[P, B, E]
+	hook.Bindings = slices.DeleteFunc(bindings, func(binding B) bool {
+		refusal := found.checkMaximum(ctx, k.describeBinding(binding).GetParamRef(), policy, binding)
+		if refusal != nil {
+			refused := hook
+			refused.Bindings, refused.ParamInformer = []B{binding}, found.refusing(refusal)
+			hooks = append(hooks, refused)
+		}
+		return refusal != nil
+	})
+	return append(hooks, hook)
+}
+
+func (k *policyKind[P, B, E]) evaluator(policy P) (none E, err error) {
+	key, size, err := contentKey(k.spec(policy))
+	if err != nil {
+		return none, err
+	}
+	return k.compiled.Get(key, func() (E, int, error) {
+		evaluator, err := k.compile(policy)
+		return evaluator, bytesPerEntry + growthOfPolicies*size, err
+	})
+}

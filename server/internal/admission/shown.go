@@ -1,0 +1,89 @@
+package admission
+
+import (
+	"slices"
+	"strings"
+
+	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/apis/audit"
+	"k8s.io/apiserver/pkg/authentication/user"
+
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+)
+
+const (
+	// providerPrefix keeps the audit annotations of a provider's webhooks apart
+	// from those of the consumer's, which are numbered in the same way.
+	providerPrefix = "provider."
+	// dispatcherDomain holds the audit annotations that the stock dispatchers write of their own accord.
+	dispatcherDomain = "admission.k8s.io"
+	// maxAnnotationBytes is what the stock dispatcher allows a policy, but not a webhook.
+	maxAnnotationBytes = 10 << 10
+)
+
+// serverDomains hold the audit annotations that pass for the server's word.
+var serverDomains = []string{"kcp.io", "k8s.io", "kubernetes.io", "warren.dev"}
+
+// shown is a write as the rules of one workspace see it: its own, or its provider's.
+type shown struct {
+	admission.Attributes
+	caller            user.Info
+	provider, trusted bool
+}
+
+func (w write) shownTo(owner workspace) shown {
+	return shown{Attributes: w.Attributes, caller: authz.KnownIn(owner.id, w.GetUserInfo()), provider: owner.id != w.at.id, trusted: owner.Options.AdmissionTrustRules}
+}
+
+func (s shown) GetUserInfo() user.Info { return s.caller }
+
+// GetResource presents a request to apis.kcp.dev as the same one to
+// apis.kcp.io, so that even a rule with matchPolicy Exact meets it.
+func (s shown) GetResource() schema.GroupVersionResource {
+	resource := s.Attributes.GetResource()
+	if resource.Group == "apis.kcp.dev" {
+		return apisv1alpha1.SchemeGroupVersion.WithResource(resource.Resource)
+	}
+	return resource
+}
+
+func (s shown) GetKind() schema.GroupVersionKind {
+	kind := s.Attributes.GetKind()
+	if kind.Group == "apis.kcp.dev" {
+		return apisv1alpha1.SchemeGroupVersion.WithKind(kind.Kind)
+	}
+	return kind
+}
+
+func (s shown) AddAnnotation(key, value string) error {
+	return s.AddAnnotationWithLevel(key, value, audit.LevelMetadata)
+}
+
+// AddAnnotationWithLevel takes keys that start with a rule's name, which its author chose.
+func (s shown) AddAnnotationWithLevel(key, value string, level audit.Level) error {
+	if domain, name, _ := strings.Cut(key, "/"); !s.trusted && !within(domain, dispatcherDomain) {
+		if strings.HasPrefix(domain, providerPrefix) || slices.ContainsFunc(serverDomains, func(own string) bool { return within(domain, own) }) {
+			key = asTenants(domain) + "/" + name
+		}
+		value = value[:min(len(value), maxAnnotationBytes)]
+	}
+	if s.provider {
+		key = providerPrefix + key
+	}
+	return s.Attributes.AddAnnotationWithLevel(key, value, level)
+}
+
+// ruleName is the name that a policy or webhook runs under. One in the dispatchers'
+// domain must be changed beforehand, as its annotations could not be told from theirs.
+func (r *Rules) ruleName(name string) string {
+	if within(name, dispatcherDomain) && !r.Options.AdmissionTrustRules {
+		return asTenants(name)
+	}
+	return name
+}
+
+func asTenants(name string) string { return "tenant." + name + ".rule" }
+
+func within(name, domain string) bool { return name == domain || strings.HasSuffix(name, "."+domain) }

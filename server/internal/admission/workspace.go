@@ -1,0 +1,94 @@
+package admission
+
+import (
+	"context"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// workspace is all that one workspace's rules can see, in the shapes that the
+// stock dispatchers ask for. It holds no data.
+type workspace struct {
+	*Rules
+	id logicalcluster.Name
+}
+
+// Authorize answers CEL's authorizer from the workspace's RBAC and its providers' maximums.
+func (w workspace) Authorize(_ context.Context, question authorizer.Attributes) (authorizer.Decision, string, error) {
+	subject := authz.Recorded(authz.Describe(question.GetUser()))
+	if authz.IsAccountName(subject.GetName()) && authz.Home(subject) == "" {
+		// No caller is shown so. An expression named this account, and can only have meant its own workspace's.
+		subject = &user.DefaultInfo{Name: subject.GetName(), Groups: subject.GetGroups(), Extra: map[string][]string{authz.HomeKey: {w.id.String()}}}
+	}
+	if cluster := w.Directory.Cluster(w.id); cluster != nil && w.RBAC.Authorize(cluster, askedFor{question, subject}) == nil {
+		return authorizer.DecisionAllow, "", nil
+	}
+	return authorizer.DecisionNoOpinion, "", nil
+}
+
+type askedFor struct {
+	authorizer.Attributes
+	subject user.Info
+}
+
+func (a askedFor) GetUser() user.Info { return a.subject }
+
+func (a askedFor) GetAPIGroup() string { return tenancy.RuleGroup(a.Attributes.GetAPIGroup()) }
+
+// provider returns the other workspace whose export gives this one a resource.
+// A provider that has withdrawn the export has no more say.
+func (w workspace) provider(resource schema.GroupResource) (workspace, bool) {
+	source, _ := w.Directory.Cluster(w.id).Source(resource)
+	if source.Binding == nil || source.Binding.Export.Cluster == w.id {
+		return workspace{}, false
+	}
+	export := w.Directory.Export(source.Binding.Export)
+	return workspace{w.Rules, source.Binding.Export.Cluster}, export != nil && export.Identity == source.Identity
+}
+
+func (w workspace) namespaces() corelisters.NamespaceLister {
+	return corelisters.NewNamespaceLister(namespaceIndex{at: w})
+}
+
+// namespaceIndex looks namespaces up in the store, which is all that admission asks of an index.
+type namespaceIndex struct {
+	cache.Indexer
+	at workspace
+}
+
+// GetByKey gives a namespace that has just gone as a bare one, because the
+// library would otherwise ask a client for it. Storage refuses the write.
+func (n namespaceIndex) GetByKey(name string) (any, bool, error) {
+	namespace, err := storage.Namespaces.Get(n.at.Store, n.at.id, "", name)
+	if namespace == nil {
+		namespace = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	}
+	return namespace, true, err
+}
+
+// idleInformer stands in for an informer where the library wants one. It never runs.
+type idleInformer struct {
+	cache.SharedIndexInformer
+	index cache.Indexer
+}
+
+func (i idleInformer) GetIndexer() cache.Indexer { return i.index }
+
+func (idleInformer) HasSynced() bool { return true }
+
+func (idleInformer) SetTransform(cache.TransformFunc) error { return nil }
+
+func (i idleInformer) AddEventHandler(cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
+	return i, nil
+}

@@ -1,0 +1,149 @@
+// Package auditlog records requests in Kubernetes' audit format. Each event
+// names its workspace, and none holds a token or a Secret's value, whatever
+// the policy asks for.
+package audit
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"regexp"
+
+	"gopkg.in/natefinch/lumberjack.v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	auditapi "k8s.io/apiserver/pkg/apis/audit"
+	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
+	"k8s.io/apiserver/pkg/audit"
+	"k8s.io/apiserver/pkg/audit/policy"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	logbackend "k8s.io/apiserver/plugin/pkg/audit/log"
+
+	"github.com/warren-gateway/warren/config"
+	"github.com/warren-gateway/warren/config/textfile"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+)
+
+// Log is one server's audit log. The zero Log records nothing.
+type Log struct {
+	policy    audit.PolicyRuleEvaluator
+	sink      audit.Sink
+	file      *lumberjack.Logger
+	directory *directory.Directory
+}
+
+// Open reads the policy and opens the file, if the options name them.
+func Open(options config.Audit, index *directory.Directory) (Log, error) {
+	if options.AuditPolicyFile == "" {
+		return Log{}, nil
+	}
+	rules, err := readPolicy(options.AuditPolicyFile)
+	if err != nil {
+		return Log{}, fmt.Errorf("cannot use --audit-policy-file %q: %w", options.AuditPolicyFile, err)
+	}
+	l := Log{policy: discreetPolicy{policy.NewPolicyRuleEvaluator(rules), index}, directory: index}
+	var out io.Writer = os.Stdout
+	if path := options.AuditLogPath; path != "-" {
+		l.file = &lumberjack.Logger{
+			Filename: path, MaxSize: options.AuditLogMaxSize, MaxAge: options.AuditLogMaxAge,
+			MaxBackups: options.AuditLogMaxBackups, Compress: options.AuditLogCompress,
+		}
+		if err := probe(l.file); err != nil {
+			return Log{}, fmt.Errorf("cannot write to --audit-log-path: %w", err)
+		}
+		out = l.file
+	}
+	l.sink = discreetSink{
+		next:      logbackend.NewBackend(out, logbackend.FormatJson, auditv1.SchemeGroupVersion),
+		strict:    options.AuditLogMode == config.AuditBlockingStrict,
+		directory: index,
+	}
+	l.sink = attributingSink{l.sink}
+	return l, nil
+}
+
+func readPolicy(path string) (*auditapi.Policy, error) {
+	text, err := textfile.ReadManifest(path, auditv1.SchemeGroupVersion.WithKind("Policy"))
+	if err != nil {
+		return nil, err
+	}
+	// The library would skip a misspelled condition, and a rule of level None without it ends all recording.
+	if _, err := runtime.Decode(serializer.NewCodecFactory(audit.Scheme, serializer.EnableStrict).UniversalDeserializer(), text); err != nil {
+		return nil, err
+	}
+	return policy.LoadPolicyFromBytes(text)
+}
+
+// probe opens the file now, which the logger leaves to the first event. It would
+// also rename whatever it cannot append to, be that a directory or another's file.
+func probe(file *lumberjack.Logger) error {
+	if existing, err := os.OpenFile(file.Filename, os.O_WRONLY|os.O_APPEND, 0); err == nil {
+		return existing.Close()
+	} else if !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	_, err := file.Write(nil)
+	return err
+}
+
+// Close closes the file.
+func (l Log) Close() error {
+	if l.file == nil {
+		return nil
+	}
+	return l.file.Close()
+}
+
+// Record records the requests that have passed authentication.
+func (l Log) Record(next http.Handler, isLongRunning request.LongRunningRequestCheck) http.Handler {
+	return l.withFacts(filters.WithAudit(next, l.sink, l.policy, isLongRunning))
+}
+
+// RecordFailures records the requests that have failed it, which refuse answers.
+func (l Log) RecordFailures(refuse http.Handler) http.Handler {
+	return l.withFacts(filters.WithFailedAuthenticationAudit(refuse, l.sink, l.policy))
+}
+
+// discreetPolicy keeps confidential bodies out of events.
+type discreetPolicy struct {
+	audit.PolicyRuleEvaluator
+	directory *directory.Directory
+}
+
+func (p discreetPolicy) EvaluatePolicyRule(request authorizer.Attributes) audit.RequestAuditConfig {
+	rule := p.PolicyRuleEvaluator.EvaluatePolicyRule(request)
+	if rule.Level.GreaterOrEqual(auditapi.LevelRequest) && p.directory.Builtin().IsConfidential(request.GetAPIGroup(), request.GetResource(), request.GetSubresource()) {
+		rule.Level = auditapi.LevelMetadata
+	}
+	return rule
+}
+
+// discreetSink removes what even an event's metadata can give away.
+type discreetSink struct {
+	next      audit.Sink
+	strict    bool
+	directory *directory.Directory
+}
+
+// tokenInQuery matches parameters such as access_token, but not a list's continue token.
+var tokenInQuery = regexp.MustCompile(`(?i)([?&][\w.-]*token=)[^&]*`)
+
+func (s discreetSink) ProcessEvents(events ...*auditapi.Event) bool {
+	written := true
+	for _, shared := range events {
+		event := *shared
+		event.RequestURI = tokenInQuery.ReplaceAllString(event.RequestURI, "${1}REDACTED")
+		// A refusal, a webhook's for one, may quote the object.
+		if about, answer := event.ObjectRef, event.ResponseStatus; about != nil && answer != nil && answer.Code != http.StatusUnauthorized &&
+			s.directory.Builtin().IsConfidential(about.APIGroup, about.Resource, about.Subresource) {
+			event.ResponseStatus = &metav1.Status{Status: answer.Status, Reason: answer.Reason, Code: answer.Code}
+		}
+		written = s.next.ProcessEvents(&event) && written
+	}
+	return written || !s.strict
+}

@@ -1,0 +1,84 @@
+package handler
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controlplane/destination"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// The failures of withDestination wait in the context for the steps that answer with them.
+type (
+	malformedKey struct{}
+	staleKey     struct{}
+)
+
+// withDestination reads the address and looks up what it leads to. A replica first catches up with the others' writes.
+func (h *Handler) withDestination(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx := r.Context()
+		// EscapedPath alone would encode a path anew if it holds a character such as {.
+		address, err := tenancy.ParseAddress(cmp.Or(r.URL.RawPath, r.URL.EscapedPath()))
+		if err != nil {
+			next.ServeHTTP(w, r.WithContext(context.WithValue(ctx, malformedKey{}, err)))
+			return
+		}
+		if r.URL.Path != metricsPath && r.URL.Path != topPath { // which are needed most when etcd is away
+			if err := h.Store.Sync(ctx); err != nil {
+				ctx = context.WithValue(ctx, staleKey{}, err)
+			}
+		}
+		address = h.Accounts.AtHome(r, address)
+		next.ServeHTTP(w, r.WithContext(destination.With(tenancy.WithAddress(ctx, address), h.find(address))))
+	})
+}
+
+func (h *Handler) find(address tenancy.Address) destination.Interface {
+	if find := h.finders[address.Service]; find != nil {
+		return find(address)
+	}
+	return nil
+}
+
+func requireAddress(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	malformed, _ := r.Context().Value(malformedKey{}).(error)
+	return passUnless(malformed, w, r, next)
+}
+
+// requireCurrentData also stands before a 401, as a replica that is behind may not know a new token.
+func requireCurrentData(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	stale, _ := r.Context().Value(staleKey{}).(error)
+	return passUnless(stale, w, r, next)
+}
+
+// servedAnywhere reads a path that has two readings in the same way whatever it
+// leads to. Otherwise a stranger could tell what exists by how ?timeout= is answered.
+func servedAnywhere(_ *http.Request, name schema.GroupVersionResource) (served, namespaced bool) {
+	return name.GroupResource() == storage.Namespaces.Resource(), false
+}
+
+// withSecondReading reads such a path again, by what its destination serves, for a caller who may know that.
+func withSecondReading(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if info, _ := request.RequestInfoFrom(r.Context()); tenancy.HasTwoReadings(info) {
+			info, _ = tenancy.Resolver{Serves: servedAtDestination}.NewRequestInfo(r) // it never fails
+			r = r.WithContext(request.WithRequestInfo(r.Context(), info))
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func servedAtDestination(r *http.Request, name schema.GroupVersionResource) (served, namespaced bool) {
+	if at := destination.From(r.Context()); enter(r.Context(), at) == nil {
+		if resource := at.APIs().Find(name); resource != nil {
+			return true, resource.Namespaced
+		}
+	}
+	return false, false
+}

@@ -1,0 +1,127 @@
+// Package custom serves custom and exported resources with the stock handler,
+// compiled once for each distinct schema and shared by every workspace that has it.
+package customresource
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	apiextensionsapiserver "k8s.io/apiextensions-apiserver/pkg/apiserver"
+	listers "k8s.io/apiextensions-apiserver/pkg/client/listers/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/registry/generic"
+	apistorage "k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/kube-openapi/pkg/validation/spec"
+
+	"github.com/warren-gateway/warren/server/internal/proxy/egress"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
+	"github.com/warren-gateway/warren/tenancy/apis/registry"
+	"github.com/warren-gateway/warren/tenancy/bounds"
+	"github.com/warren-gateway/warren/tenancy/lru"
+)
+
+// A compiled schema takes roughly a fixed amount of memory, plus a multiple of its encoded size.
+const (
+	compiledBytes     = 128 << 20
+	bytesPerSchema    = 200 << 10
+	growthOnCompiling = 15
+)
+
+// Handlers compiles schemas on first use.
+type Handlers struct {
+	shared   objectstore.Shared
+	webhooks egress.Webhooks
+	checks   registry.Checks
+	models   map[string]*spec.Schema
+	compiled *lru.Cache[http.Handler]
+}
+
+// New returns the Handlers of one server. models are the built-in OpenAPI
+// definitions, without which server-side apply would treat metadata as opaque.
+func New(shared objectstore.Shared, webhooks egress.Webhooks, models map[string]*spec.Schema, checks registry.Checks) *Handlers {
+	return &Handlers{shared: shared, webhooks: webhooks, checks: checks, models: models, compiled: lru.New[http.Handler](compiledBytes)}
+}
+
+// For returns the handler of a schema. It takes the workspace and the
+// collection from each request's context, and holds nothing that needs closing.
+func (h *Handlers) For(definition *apiset.Definition) (http.Handler, error) {
+	return h.compiled.Get(definition.Hash, func() (http.Handler, int, error) {
+		handler, err := h.compile(definition)
+		if err != nil {
+			return nil, 0, fmt.Errorf("compiling the schema of %s: %w", definition, err)
+		}
+		return handler, bytesPerSchema + growthOnCompiling*definition.Size, nil
+	})
+}
+
+// Usage is that of the compiled schemas.
+func (h *Handlers) Usage() lru.Usage { return h.compiled.Usage() }
+
+func (h *Handlers) compile(definition *apiset.Definition) (http.Handler, error) {
+	crd, err := definition.CRD()
+	if err != nil {
+		return nil, err
+	}
+	bounds.DropUnsafePaths(&crd.Spec)
+	defaults := bounds.DefaultsOf(&crd.Spec)
+	index := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
+	if err := index.Add(crd); err != nil {
+		return nil, err
+	}
+	const (
+		oneServer = 1
+		noDrain   = time.Duration(0) // only for tearing storage down, which never happens
+	)
+	// The gate has checked the route, so nothing reaches the discovery handlers or the delegate.
+	var handler http.Handler
+	handler, err = apiextensionsapiserver.NewCustomResourceDefinitionHandler(nil, nil, oneCRD{index: index}, http.NotFoundHandler(),
+		storageOptions{h.shared, definition.WebhookCluster != "", defaults}, h.checks.Admission, nil, h.webhooks.Services(definition.WebhookCluster), h.webhooks.Conversion, oneServer,
+		h.checks.Authorizer, noDrain, registry.MinWatchTimeout, h.models, registry.MaxBodyBytes)
+	if definition.WebhookCluster == "" { // a webhook may convert differently each time
+		handler = h.shared.Encodings.Around(handler, definition.Hash)
+	}
+	return registry.WithInputChecks(handler, registry.Body{Check: defaults.Check}), err
+}
+
+// oneCRD is an informer of one CRD that never changes.
+type oneCRD struct {
+	cache.SharedIndexInformer
+	index cache.Indexer
+}
+
+func (o oneCRD) Informer() cache.SharedIndexInformer { return o }
+
+func (o oneCRD) Lister() listers.CustomResourceDefinitionLister {
+	return listers.NewCustomResourceDefinitionLister(o.index)
+}
+
+func (o oneCRD) AddEventHandler(cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
+	return nil, nil
+}
+
+type storageOptions struct {
+	shared       objectstore.Shared
+	callsWebhook bool
+	defaults     bounds.Defaults
+}
+
+// GetRESTOptions returns a new config each time, because the stock handler wraps its codec in place.
+func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.Object) (generic.RESTOptions, error) {
+	return generic.RESTOptions{
+		StorageConfig:           &storagebackend.ConfigForResource{GroupResource: resource, Config: storagebackend.Config{Codec: unstructured.UnstructuredJSONScheme}},
+		ResourcePrefix:          resource.Resource,
+		EnableGarbageCollection: true,
+		Decorator: func(config *storagebackend.ConfigForResource, prefix string, _ func(runtime.Object) (string, error),
+			newObject, _ func() runtime.Object, _ apistorage.AttrFunc, _ apistorage.IndexerFuncs, _ *cache.Indexers,
+		) (apistorage.Interface, factory.DestroyFunc, error) {
+			return &objectstore.Storage{Shared: s.shared, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.callsWebhook, CheckValue: s.defaults.Check, New: newObject}, func() {}, nil
+		},
+	}, nil
+}

@@ -1,0 +1,125 @@
+package customresource
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/warning"
+
+	"github.com/warren-gateway/warren/server/internal/admission"
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/registry"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// patience is how long a consumer that is leaving waits for its provider's schema and conversion webhook.
+const patience = 15 * time.Second
+
+// finalAnswers are no fault of a schema.
+var finalAnswers = []int{http.StatusForbidden, http.StatusNotFound, http.StatusConflict}
+
+// WhileLeaving keeps a provider's schema and conversion webhook from holding a consumer
+// that is leaving. What fails with them is tried again without, and can then only
+// read objects as they are stored and remove their finalizers. ctx is the request's.
+func (h *Handlers) WhileLeaving(ctx context.Context, ordinary http.Handler, index *directory.Directory, rbac *authz.Authorizer) http.Handler {
+	info, _ := request.RequestInfoFrom(ctx)
+	cluster, resource := index.Cluster(tenancy.ClusterFrom(ctx)), schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
+	source, _ := cluster.Source(resource)
+	if source.Binding == nil || tenancy.AddressFrom(ctx).Service == tenancy.ExportService ||
+		!authz.MayRelease(info.Verb, info.Subresource) || !rbac.Leaving(cluster, resource, info.Namespace) {
+		return ordinary
+	}
+	if source.Definition.WebhookCluster != "" { // a call to it cannot be cancelled
+		ordinary = http.TimeoutHandler(filters.WithWarningRecorder(ordinary), patience, "the provider's conversion webhook did not answer in time")
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(io.LimitReader(r.Body, registry.MaxBodyBytes+1))
+		if err != nil {
+			status.Write(w, r, apierrors.NewBadRequest("cannot read the body: "+err.Error()))
+			return
+		}
+		answer := attempt(r.Context(), ordinary, r, body)
+		if answer.failed() && !slices.Contains(finalAnswers, answer.code) {
+			stored := h.shared.Store.Get(source.Collection().Key(cluster.ID, info.Namespace, info.Name))
+			bare, err := h.withoutSchema(source.Definition, stored)
+			if err != nil {
+				status.Write(w, r, err)
+				return
+			}
+			if second := attempt(admission.ReleaseOnly(r.Context()), bare, r, body); !second.failed() {
+				warning.AddWarning(r.Context(), "", "the provider's schema or conversion webhook failed, so objects are shown as they are stored, unconverted")
+				answer = second
+			}
+		}
+		answer.sendTo(w)
+	})
+}
+
+// withoutSchema returns a handler of the same names and versions that validates and
+// converts nothing. It leaves an object, which may be nil, in the version that it is stored in.
+func (h *Handlers) withoutSchema(definition *apiset.Definition, object *storage.Record) (http.Handler, error) {
+	storage := definition.StorageVersion
+	var stored metav1.TypeMeta
+	if object != nil && json.Unmarshal(object.Value, &stored) == nil && slices.Contains(definition.Versions, stored.GroupVersionKind().Version) {
+		storage = stored.GroupVersionKind().Version
+	}
+	spec := &apiextensionsv1.CustomResourceDefinitionSpec{
+		Group: definition.Group, Names: definition.Names, Scope: apiextensionsv1.ClusterScoped,
+		Conversion: &apiextensionsv1.CustomResourceConversion{Strategy: apiextensionsv1.NoneConverter},
+	}
+	if definition.Namespaced {
+		spec.Scope = apiextensionsv1.NamespaceScoped
+	}
+	anything := &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}}
+	for _, name := range definition.Versions {
+		spec.Versions = append(spec.Versions, apiextensionsv1.CustomResourceDefinitionVersion{Name: name, Served: true, Storage: name == storage, Schema: anything})
+	}
+	bare, err := apiset.Define("", func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) { return spec.DeepCopy(), nil })
+	if err != nil {
+		return nil, err
+	}
+	return h.For(bare)
+}
+
+// recordedAnswer is a whole answer that has not been sent.
+type recordedAnswer struct {
+	bytes.Buffer
+	header http.Header
+	code   int
+}
+
+func attempt(ctx context.Context, handler http.Handler, r *http.Request, body []byte) *recordedAnswer {
+	r = r.Clone(ctx)
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	answer := &recordedAnswer{header: http.Header{}, code: http.StatusOK}
+	handler.ServeHTTP(answer, r)
+	return answer
+}
+
+func (a *recordedAnswer) Header() http.Header { return a.header }
+
+func (a *recordedAnswer) WriteHeader(code int) { a.code = code }
+
+func (a *recordedAnswer) failed() bool { return a.code >= http.StatusBadRequest }
+
+func (a *recordedAnswer) sendTo(w http.ResponseWriter) {
+	maps.Copy(w.Header(), a.header)
+	w.WriteHeader(a.code)
+	_, _ = a.WriteTo(w) // it fails only if the client has left
+}

@@ -1,0 +1,157 @@
+package handler
+
+import (
+	"context"
+	"net/http"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/warning"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/destination"
+	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+func (h *Handler) requireService(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	if h.finders[tenancy.AddressFrom(r.Context()).Service] == nil {
+		return status.Unsupported("nothing is served at %s; workspaces are below /clusters/, as in /clusters/root/, exports below /services/apiexport/, "+
+			"and the server itself has /livez, /readyz, /version and /metrics", status.Quote(r.URL.Path))
+	}
+	next.ServeHTTP(w, r)
+	return nil
+}
+
+func requireAccess(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	return passUnless(enter(r.Context(), destination.From(r.Context())), w, r, next)
+}
+
+// serveDocuments answers the requests that are not for a resource.
+func (h *Handler) serveDocuments(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	ctx := r.Context()
+	if info, _ := request.RequestInfoFrom(ctx); info.IsResourceRequest {
+		next.ServeHTTP(w, r)
+		return nil
+	}
+	at := destination.From(ctx)
+	attributes, err := filters.GetAuthorizerAttributes(ctx)
+	if err != nil {
+		return err
+	}
+	if err := at.Authorize(ctx, attributes); err != nil {
+		return err
+	}
+	if probe := h.probes()[attributes.GetPath()]; probe != nil { // clients ask below their server's URL
+		return readOnly(w, r, probe)
+	}
+	if err := at.Unusable(); err != nil {
+		warning.AddWarning(ctx, "", err.Error())
+	}
+	h.documents.Serve(w, r, at.APIs())
+	return nil
+}
+
+type resourceKey struct{}
+
+func resourceFrom(ctx context.Context) *apiset.Resource {
+	return ctx.Value(resourceKey{}).(*apiset.Resource)
+}
+
+// authorize passes on a request that is offered and allowed, with its resource and its subset of the objects.
+func (h *Handler) authorize(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	ctx := r.Context()
+	info, _ := request.RequestInfoFrom(ctx)
+	resource, subset, err := decide(ctx, destination.From(ctx), r.Method, info)
+	if err != nil {
+		return err
+	}
+	if info.Verb == "watch" {
+		ctx = objectstore.WithRecheck(ctx, h.recheck(ctx, info, resource, subset.Collection))
+	}
+	if info.Resource != resource.Resource { // the URL added an identity to it
+		plain := *info
+		plain.Resource = resource.Resource
+		ctx = request.WithRequestInfo(ctx, &plain)
+	}
+	next.ServeHTTP(w, r.WithContext(context.WithValue(objectstore.WithSubset(ctx, subset), resourceKey{}, resource)))
+	return nil
+}
+
+func enter(ctx context.Context, at destination.Interface) error {
+	if caller, _ := request.UserFrom(ctx); at == nil || !at.CanAccess(ctx, caller) {
+		return destination.Closed(tenancy.AddressFrom(ctx), caller)
+	}
+	return nil
+}
+
+// decide finds the resource that a request is for, and checks that it is offered and allowed.
+func decide(ctx context.Context, at destination.Interface, method string, info *request.RequestInfo) (*apiset.Resource, objectstore.Subset, error) {
+	if err := at.Unusable(); err != nil {
+		return nil, objectstore.Subset{}, err
+	}
+	resource, subset, err := at.Open(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}, info.Verb)
+	if err != nil {
+		return nil, subset, err
+	}
+	if err := checkRoute(resource, method, info, at.Cluster() == tenancy.Wildcard); err != nil {
+		return nil, subset, err
+	}
+	attributes, err := filters.GetAuthorizerAttributes(ctx)
+	if err != nil {
+		return nil, subset, err
+	}
+	return resource, subset, at.Authorize(ctx, asStored{attributes, resource})
+}
+
+// recheck lets a watch go on for as long as the same request would be served in the same way.
+func (h *Handler) recheck(ctx context.Context, info *request.RequestInfo, resource *apiset.Resource, collection storage.Collection) func() error {
+	return func() error {
+		if err := authz.Recheck(ctx); err != nil {
+			return err
+		}
+		at := h.find(tenancy.AddressFrom(ctx))
+		if err := enter(ctx, at); err != nil {
+			return err
+		}
+		current, subset, err := decide(ctx, at, http.MethodGet, info)
+		if err != nil {
+			return err
+		}
+		if at.Cluster() != tenancy.ClusterFrom(ctx) || subset.Collection != collection ||
+			resource.Definition != nil && resource.Definition.Hash != current.Definition.Hash {
+			return apierrors.NewResourceExpired("the workspace or the resource's schema has been replaced; list again")
+		}
+		return nil
+	}
+}
+
+// asStored names a resource as it is stored, so that an equivalent group or version bypasses no rule.
+type asStored struct {
+	authorizer.Attributes
+	resource *apiset.Resource
+}
+
+func (a asStored) GetAPIGroup() string { return tenancy.RuleGroup(a.resource.Group) }
+
+func (a asStored) GetResource() string { return a.resource.Resource }
+
+// AuthorizeCreate is what a stock handler asks when an update turns out to be a create.
+func AuthorizeCreate(ctx context.Context, attributes authorizer.Attributes) (authorizer.Decision, string, error) {
+	at := destination.From(ctx)
+	resource := at.APIs().Find(schema.GroupVersionResource{Group: attributes.GetAPIGroup(), Version: attributes.GetAPIVersion(), Resource: attributes.GetResource()})
+	if resource == nil || !slices.Contains(resource.Verbs, attributes.GetVerb()) {
+		return authorizer.DecisionDeny, "that verb is not offered here", nil
+	}
+	if refusal := at.Authorize(ctx, asStored{attributes, resource}); refusal != nil {
+		return authorizer.DecisionDeny, refusal.Error(), nil //nolint:nilerr // a refusal is an answer, not a failure
+	}
+	return authorizer.DecisionAllow, "", nil
+}

@@ -1,0 +1,103 @@
+// Package handler is the path of a request, from its URL to the stock handler of
+// its resource. chain.go lists every step, in the order that a request meets them.
+package handler
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/version"
+	serverfilters "k8s.io/apiserver/pkg/server/filters"
+
+	"github.com/warren-gateway/warren/config"
+	"github.com/warren-gateway/warren/openapi"
+	"github.com/warren-gateway/warren/server/internal/audit"
+	"github.com/warren-gateway/warren/server/internal/authn"
+	"github.com/warren-gateway/warren/server/internal/handler/customresource"
+	"github.com/warren-gateway/warren/server/internal/kinds/serviceaccount"
+	"github.com/warren-gateway/warren/server/internal/proxy"
+	"github.com/warren-gateway/warren/server/internal/proxy/mount"
+	"github.com/warren-gateway/warren/server/internal/telemetry"
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/registry"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/destination"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/storage"
+	"github.com/warren-gateway/warren/virtual"
+)
+
+// Config is what requests are served from.
+type Config struct {
+	// Options has its ExternalURL set.
+	Options config.Options
+	Version version.Info
+
+	Store      *storage.Store
+	Directory  *directory.Directory
+	Authorizer *authz.Authorizer
+	// Snapshot reads the embedded etcd's database. It is nil for a replica.
+	Snapshot func(context.Context) (io.ReadCloser, error)
+
+	Users    *authn.Methods
+	Accounts *serviceaccount.Issuer
+	Audit    audit.Log
+	Tracing  telemetry.Tracing
+	Metrics  *prometheus.Registry
+
+	Builtin  map[registry.Route]http.Handler
+	Custom   *customresource.Handlers
+	Services *proxy.Services
+	Mounts   *mount.Mounts
+}
+
+// Handler serves every route of one server.
+type Handler struct {
+	http.Handler
+	Config
+
+	finders   map[tenancy.Service]destination.Finder
+	limits    *limits
+	documents *openapi.Documents
+	requests  *telemetry.Requests
+
+	stopping atomic.Bool
+	draining context.Context
+	drain    context.CancelFunc
+}
+
+// New returns a Handler that is ready for requests.
+func New(c Config) (*Handler, error) {
+	external, err := url.Parse(c.Options.ExternalURL)
+	if err != nil {
+		return nil, err
+	}
+	h := &Handler{Config: c, documents: openapi.NewDocuments(c.Version), requests: telemetry.NewRequests(c.Metrics, c.Directory, isLongRunning)}
+	if h.limits, err = newLimits(c.Options.Limits, c.Directory, c.Metrics); err != nil {
+		return nil, err
+	}
+	telemetry.RegisterCache(c.Metrics, "documents", h.documents)
+	lifecycles := virtual.Lifecycles(c.Store, c.Directory, c.Authorizer)
+	h.finders = map[tenancy.Service]destination.Finder{
+		tenancy.WorkspaceService:    c.Mounts.Beside(destination.Workspaces(c.Directory, c.Authorizer)),
+		tenancy.ExportService:       virtual.Exports(c.Directory, c.Authorizer),
+		tenancy.InitializingService: lifecycles,
+		tenancy.TerminatingService:  lifecycles,
+	}
+	h.draining, h.drain = context.WithCancel(context.Background())
+	h.Handler = withGrownStack(withExternalPath(h.router(), external.EscapedPath()))
+	if chance := c.Options.GoawayChance; chance > 0 {
+		h.Handler = serverfilters.WithProbabilisticGoaway(h.Handler, chance)
+	}
+	return h, nil
+}
+
+// FailReadiness makes /readyz fail, so that load balancers turn away. Requests are still served.
+func (h *Handler) FailReadiness() { h.stopping.Store(true) }
+
+// Drain ends the requests that would otherwise never end.
+func (h *Handler) Drain() { h.drain() }

@@ -1,0 +1,110 @@
+package handler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	httppprof "net/http/pprof"
+	"runtime/pprof"
+	"strings"
+
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/status"
+)
+
+const (
+	metricsPath  = "/metrics"
+	profilesPath = "/debug/pprof/"
+	topPath      = "/debug/top"
+	snapshotPath = "/snapshot"
+)
+
+func readOnly(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		return status.MethodNotAllowed(r.Method, r.URL.Path, http.MethodGet, http.MethodHead)
+	}
+	next.ServeHTTP(w, r)
+	return nil
+}
+
+// requireGrantInRoot guards what is about the whole server: root's RBAC must allow the path.
+func (h *Handler) requireGrantInRoot(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	caller, _ := request.UserFrom(r.Context())
+	if asked := (authorizer.AttributesRecord{User: caller, Verb: "get", Path: r.URL.Path}); !h.Authorizer.Allows(tenancy.Root, asked) {
+		return authz.Refuse(asked, "")
+	}
+	next.ServeHTTP(w, r)
+	return nil
+}
+
+// requireServerAdmin guards what tells of every tenant, for which no grant in root is enough.
+func requireServerAdmin(deed string) step {
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+		if caller, _ := request.UserFrom(r.Context()); !authz.IsServerAdmin(caller) {
+			return status.Forbidden("only a server admin may %s", deed)
+		}
+		next.ServeHTTP(w, r)
+		return nil
+	}
+}
+
+func (h *Handler) probes() map[string]http.Handler {
+	live := probe(func(context.Context) error { return nil })
+	return map[string]http.Handler{"/livez": live, "/healthz": live, "/readyz": probe(h.ready)}
+}
+
+func (h *Handler) ready(ctx context.Context) error {
+	if h.stopping.Load() {
+		return errors.New("the server is shutting down")
+	}
+	return h.Store.Check(ctx)
+}
+
+type probe func(context.Context) error
+
+func (check probe) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if err := check(r.Context()); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = fmt.Fprint(w, "ok") // a probe that has left needs no answer
+}
+
+func (h *Handler) serveVersion(w http.ResponseWriter, _ *http.Request) {
+	responsewriters.WriteRawJSON(http.StatusOK, h.Version, w)
+}
+
+func serveProfile(w http.ResponseWriter, r *http.Request) {
+	switch name := strings.TrimPrefix(r.URL.Path, profilesPath); {
+	case name == "profile":
+		httppprof.Profile(w, r)
+	case name == "" || pprof.Lookup(name) != nil:
+		httppprof.Index(w, r)
+	default:
+		status.Write(w, r, status.Unsupported("there is no profile %s; %s lists them", status.Quote(name), profilesPath))
+	}
+}
+
+func (h *Handler) serveSnapshot(w http.ResponseWriter, r *http.Request) {
+	if h.Snapshot == nil {
+		status.Write(w, r, status.Unsupported("a replica holds no data; back up its etcd cluster with etcdctl"))
+		return
+	}
+	database, err := h.Snapshot(r.Context())
+	if err != nil {
+		status.Write(w, r, err)
+		return
+	}
+	defer database.Close()
+	w.Header().Set("Content-Type", "application/octet-stream")
+	if _, err := io.Copy(w, database); err != nil {
+		panic(http.ErrAbortHandler) // or the client would take a part for the whole
+	}
+}

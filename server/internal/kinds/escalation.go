@@ -1,0 +1,98 @@
+package kinds
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/component-helpers/auth/rbac/validation"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/destination"
+	"github.com/warren-gateway/warren/tenancy/status"
+)
+
+// same tells an update that grants nothing new, such as one that clears a finalizer, which is not checked.
+var same = equality.Semantic.DeepEqual
+
+// held returns the rules that the caller can pass on in the request's
+// workspace. An export's virtual workspace lends a provider none.
+func (s Server) held(ctx context.Context, namespace string) []rbacv1.PolicyRule {
+	if lender, ok := destination.From(ctx).(destination.Lender); ok {
+		return lender.Lends(namespace)
+	}
+	caller, _ := request.UserFrom(ctx)
+	return s.Authorizer.Rules(tenancy.ClusterFrom(ctx), caller, namespace)
+}
+
+func exempt(held []rbacv1.PolicyRule, verb, resource, name string) bool {
+	return authz.Permit(held, authorizer.AttributesRecord{Verb: verb, APIGroup: rbacv1.GroupName, Resource: resource, Name: name, ResourceRequest: true})
+}
+
+func (s Server) checkRole(ctx context.Context, resource string, role metav1.Object, rules []rbacv1.PolicyRule) error {
+	held := s.held(ctx, role.GetNamespace())
+	if exempt(held, "escalate", resource, role.GetName()) {
+		return nil
+	}
+	return checkCovered(ctx, resource, role.GetName(), held, rules)
+}
+
+func (s Server) checkBinding(ctx context.Context, resource string, binding metav1.Object, role rbacv1.RoleRef) error {
+	held, roleResource := s.held(ctx, binding.GetNamespace()), "clusterroles"
+	if role.Kind == "Role" {
+		roleResource = "roles"
+	}
+	if exempt(held, "bind", roleResource, role.Name) {
+		return nil
+	}
+	rules, found, err := s.Authorizer.RoleRules(tenancy.ClusterFrom(ctx), binding.GetNamespace(), role)
+	if err != nil {
+		return err
+	}
+	if !found {
+		return apierrors.NewNotFound(rbacv1.Resource(roleResource), role.Name)
+	}
+	return checkCovered(ctx, resource, binding.GetName(), held, rules)
+}
+
+// The check spells a rule out as every combination of its lists, and tries each on every word of the rules that are held.
+const (
+	maxPermissions = 100_000
+	maxComparisons = 100_000_000
+)
+
+func checkCovered(ctx context.Context, resource, name string, held, wanted []rbacv1.PolicyRule) error {
+	caller, _ := request.UserFrom(ctx)
+	permissions := 0.0
+	for _, rule := range wanted {
+		permissions += float64(len(rule.Verbs)) * float64(len(rule.APIGroups)*len(rule.Resources)*max(len(rule.ResourceNames), 1)+len(rule.NonResourceURLs))
+	}
+	if permissions > maxPermissions {
+		return apierrors.NewForbidden(rbacv1.Resource(resource), name, fmt.Errorf("it grants more than %d permissions, too many to check; that needs the verb escalate or bind", maxPermissions))
+	}
+	words := 0
+	for _, rule := range held {
+		words += len(rule.Verbs) + len(rule.APIGroups) + len(rule.Resources) + len(rule.ResourceNames) + len(rule.NonResourceURLs)
+	}
+	if permissions*float64(words) > maxComparisons {
+		return apierrors.NewForbidden(rbacv1.Resource(resource), name,
+			fmt.Errorf("it grants %.0f permissions, too many to check against the %d rules that user %q holds; that needs the verb escalate or bind", permissions, len(held), caller.GetName()))
+	}
+	covered, missing := validation.Covers(held, wanted)
+	if covered {
+		return nil
+	}
+	names := make([]string, len(missing))
+	for i, rule := range missing {
+		names[i] = fmt.Sprint(slices.Concat(rule.Verbs, rule.APIGroups, rule.Resources, rule.ResourceNames, rule.NonResourceURLs))
+	}
+	return apierrors.NewForbidden(rbacv1.Resource(resource), name,
+		fmt.Errorf("user %q would grant permissions not currently held: %s", caller.GetName(), status.List(names)))
+}

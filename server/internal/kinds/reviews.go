@@ -1,0 +1,123 @@
+package kinds
+
+import (
+	"context"
+	"fmt"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/registry"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// review describes a kind whose status fill writes.
+func review[T storage.Object](version schema.GroupVersion, resource string, fill func(context.Context, T) error) *registry.Action[T] {
+	return &registry.Action[T]{Resource: version.WithResource(resource), Answer: func(ctx context.Context, _ string, asked T) (T, error) {
+		return asked, fill(ctx, asked)
+	}}
+}
+
+func (s Server) subjectAccessReviews() registry.API {
+	return review(authorizationv1.SchemeGroupVersion, "subjectaccessreviews", func(ctx context.Context, asked *authorizationv1.SubjectAccessReview) (err error) {
+		asked.Status, err = s.reviewSubject(ctx, asked.Spec)
+		return err
+	})
+}
+
+func (s Server) localSubjectAccessReviews() registry.API {
+	local := review(authorizationv1.SchemeGroupVersion, "localsubjectaccessreviews", func(ctx context.Context, asked *authorizationv1.LocalSubjectAccessReview) (err error) {
+		if about := asked.Spec.ResourceAttributes; about == nil || about.Namespace != asked.Namespace {
+			return invalidReview(field.Invalid(field.NewPath("spec", "resourceAttributes", "namespace"), field.OmitValueType{}, "must be the namespace of the review"))
+		}
+		asked.Status, err = s.reviewSubject(ctx, asked.Spec)
+		return err
+	})
+	local.Namespaced = true
+	return local
+}
+
+func (s Server) selfSubjectAccessReviews() registry.API {
+	return review(authorizationv1.SchemeGroupVersion, "selfsubjectaccessreviews", func(ctx context.Context, asked *authorizationv1.SelfSubjectAccessReview) (err error) {
+		caller, _ := request.UserFrom(ctx)
+		asked.Status, err = s.reviewAccess(ctx, caller, asked.Spec.ResourceAttributes, asked.Spec.NonResourceAttributes)
+		return err
+	})
+}
+
+func (s Server) selfSubjectRulesReviews() registry.API {
+	return review(authorizationv1.SchemeGroupVersion, "selfsubjectrulesreviews", s.reviewRules)
+}
+
+func selfSubjectReviews() registry.API {
+	return review(authenticationv1.SchemeGroupVersion, "selfsubjectreviews", func(ctx context.Context, asked *authenticationv1.SelfSubjectReview) error {
+		caller, _ := request.UserFrom(ctx)
+		asked.Status.UserInfo = authz.Describe(authz.KnownIn(tenancy.ClusterFrom(ctx), caller))
+		return nil
+	})
+}
+
+func invalidReview(problem *field.Error) error {
+	return apierrors.NewInvalid(schema.GroupKind{Group: authorizationv1.GroupName, Kind: "SubjectAccessReview"}, "", field.ErrorList{problem})
+}
+
+func (s Server) reviewSubject(ctx context.Context, spec authorizationv1.SubjectAccessReviewSpec) (authorizationv1.SubjectAccessReviewStatus, error) {
+	if spec.User == "" && len(spec.Groups) == 0 {
+		return authorizationv1.SubjectAccessReviewStatus{}, invalidReview(field.Required(field.NewPath("spec", "user"), "name a user or a group"))
+	}
+	subject := &user.DefaultInfo{Name: spec.User, UID: spec.UID, Groups: spec.Groups, Extra: map[string][]string{}}
+	for key, values := range spec.Extra {
+		subject.Extra[key] = values
+	}
+	authz.DefaultHome(subject, tenancy.ClusterFrom(ctx))
+	return s.reviewAccess(ctx, subject, spec.ResourceAttributes, spec.NonResourceAttributes)
+}
+
+// reviewAccess answers as the gate would at the workspace's own URL.
+func (s Server) reviewAccess(ctx context.Context, subject user.Info, resource *authorizationv1.ResourceAttributes,
+	url *authorizationv1.NonResourceAttributes,
+) (answer authorizationv1.SubjectAccessReviewStatus, err error) {
+	if (resource == nil) == (url == nil) {
+		return answer, invalidReview(field.Required(field.NewPath("spec", "resourceAttributes"), "set either this or nonResourceAttributes"))
+	}
+	asked := authorizer.AttributesRecord{User: subject, ResourceRequest: resource != nil}
+	if resource == nil {
+		asked.Verb, asked.Path = url.Verb, url.Path
+	} else {
+		asked.Verb, asked.Namespace, asked.Name = resource.Verb, resource.Namespace, resource.Name
+		asked.APIGroup, asked.Resource, asked.Subresource = tenancy.RuleGroup(resource.Group), resource.Resource, resource.Subresource
+	}
+	cluster := s.Directory.Cluster(tenancy.ClusterFrom(ctx))
+	if !s.Authorizer.CanAccess(cluster, subject) {
+		answer.Reason = fmt.Sprintf("user %q has no access to this workspace", subject.GetName())
+	} else {
+		answer.Allowed = s.Authorizer.Authorize(cluster, asked) == nil
+	}
+	return answer, nil
+}
+
+func (s Server) reviewRules(ctx context.Context, asked *authorizationv1.SelfSubjectRulesReview) error {
+	if asked.Spec.Namespace == "" {
+		return apierrors.NewBadRequest("a rules review needs spec.namespace")
+	}
+	caller, _ := request.UserFrom(ctx)
+	answer := authorizationv1.SubjectRulesReviewStatus{ResourceRules: []authorizationv1.ResourceRule{}, NonResourceRules: []authorizationv1.NonResourceRule{}}
+	for _, rule := range s.Authorizer.Rules(tenancy.ClusterFrom(ctx), caller, asked.Spec.Namespace) {
+		if len(rule.NonResourceURLs) > 0 {
+			answer.NonResourceRules = append(answer.NonResourceRules, authorizationv1.NonResourceRule{Verbs: rule.Verbs, NonResourceURLs: rule.NonResourceURLs})
+		} else {
+			answer.ResourceRules = append(answer.ResourceRules,
+				authorizationv1.ResourceRule{Verbs: rule.Verbs, APIGroups: rule.APIGroups, Resources: rule.Resources, ResourceNames: rule.ResourceNames})
+		}
+	}
+	asked.Status = answer
+	return nil
+}

@@ -1,0 +1,77 @@
+// Package objectstore is the storage.Interface under every stock registry. It puts
+// the request's workspace into each key, and shows only the request's [Subset]
+// of the objects. One Storage serves all tenants.
+//
+// It is not for use outside warren.
+package objectstore
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// Subset is the objects that one request acts on, within its workspace. The request's destination makes it.
+type Subset struct {
+	// Collection is where the resource's objects lie.
+	Collection storage.Collection
+	// Filter narrows what the request sees and may write.
+	Filter Filter
+	// Labels are added to each object written that lacks them, so that it stays in the Filter.
+	Labels map[string]string
+	// Causes are keys or prefixes whose change may end a watch.
+	Causes []string
+}
+
+// Filter decides which objects a virtual workspace sees, from their workspace's bindings.
+type Filter interface {
+	// Enters is false if nothing in the workspace can be seen, which saves decoding it.
+	Enters(bindings []*tenancy.Binding) bool
+	// Shows reports whether one object of a workspace that it enters can be seen.
+	Shows(bindings []*tenancy.Binding, object runtime.Object) bool
+	// Shifts reports whether a change of bindings may show or hide objects that
+	// did not change. A watch that this affects ends, so that its client lists again.
+	Shifts(before, after []*tenancy.Binding) bool
+}
+
+type subsetKey struct{}
+
+// WithSubset sets the subset of the storage calls made with a context.
+func WithSubset(ctx context.Context, subset Subset) context.Context {
+	return context.WithValue(ctx, subsetKey{}, subset)
+}
+
+// SubsetFrom returns a request's subset.
+func SubsetFrom(ctx context.Context) Subset {
+	subset, _ := ctx.Value(subsetKey{}).(Subset)
+	return subset
+}
+
+func (s Subset) enters(bindings []*tenancy.Binding) bool {
+	return s.Filter == nil || s.Filter.Enters(bindings)
+}
+
+func (s Subset) shows(bindings []*tenancy.Binding, object runtime.Object) bool {
+	return s.Filter == nil || s.Filter.Enters(bindings) && s.Filter.Shows(bindings, object)
+}
+
+// CheckWrite refuses an object that the request could not see once it is written.
+func (s Subset) CheckWrite(bindings []*tenancy.Binding, object runtime.Object) error {
+	if s.shows(bindings, object) {
+		return nil
+	}
+	return status.Forbidden("the object would lie outside the selector that the consumer accepted for %s", s.Collection.Resource())
+}
+
+type recheckKey struct{}
+
+// WithRecheck sets what says whether a watch may go on. It is asked before events are sent,
+// when the workspace or one of the Subset's Causes changes, and every few seconds. A 410
+// ends the watch at once; any other error after the events that came first.
+func WithRecheck(ctx context.Context, recheck func() error) context.Context {
+	return context.WithValue(ctx, recheckKey{}, recheck)
+}

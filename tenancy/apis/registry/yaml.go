@@ -1,0 +1,38 @@
+package registry
+
+import (
+	"cmp"
+	"net/http"
+	"strings"
+
+	"go.yaml.in/yaml/v2"
+	"k8s.io/apimachinery/pkg/runtime"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apiserver/pkg/endpoints/request"
+)
+
+// answeringYAML asks a handler for JSON when the client wants YAML, and converts that.
+// The stock encoder parses JSON as if it were YAML, which fails on a long key or
+// a character such as DEL, so one tenant's object would fail a list of everybody's.
+func answeringYAML(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		rest, wanted := strings.CutPrefix(r.Header.Get("Accept"), runtime.ContentTypeYAML)
+		if info, _ := request.RequestInfoFrom(r.Context()); !wanted || info.Verb == "watch" {
+			next.ServeHTTP(w, r)
+			return
+		}
+		r = r.Clone(r.Context())
+		r.Header.Set("Accept", runtime.ContentTypeJSON+rest)
+		r.Header.Del("Accept-Encoding")
+		held := &heldAnswer{ResponseWriter: w}
+		next.ServeHTTP(held, r)
+		content := held.body.Bytes()
+		var value map[string]any
+		if utiljson.Unmarshal(content, &value) == nil {
+			content, _ = yaml.Marshal(value) // whatever JSON holds has a YAML form
+			w.Header().Set("Content-Type", runtime.ContentTypeYAML)
+		}
+		w.WriteHeader(cmp.Or(held.code, http.StatusOK))
+		_, _ = w.Write(content) // it fails only if the client has left
+	})
+}

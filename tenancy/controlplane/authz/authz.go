@@ -1,0 +1,169 @@
+// Package authz decides what a caller may do in a workspace.
+//
+// A workspace's RBAC objects are compiled on first use into an index by
+// subject, cached under a version that every write to them raises. So a
+// decision reads no other tenant's objects, and a revoked grant is gone when
+// the write that revoked it returns. Nothing is inherited from a parent.
+//
+// It is not for use outside warren.
+package authz
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/lru"
+	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+const (
+	policyCacheBytes = 64 << 20
+	// bindingPrefix goes before a consumer's names when a provider's RBAC judges them.
+	bindingPrefix = "apis.kcp.io:binding:"
+)
+
+// Authorizer is the RBAC of all workspaces.
+type Authorizer struct {
+	// ProvidersHold makes nothing count as [Authorizer.Leaving]. It must be set before the first request.
+	ProvidersHold bool
+
+	store     *storage.Store
+	directory *directory.Directory
+	policies  *lru.Cache[policy]
+}
+
+// New returns the Authorizer of one server.
+func New(data *storage.Store, index *directory.Directory) *Authorizer {
+	return &Authorizer{store: data, directory: index, policies: lru.New[policy](policyCacheBytes)}
+}
+
+// Usage is that of the compiled policies.
+func (a *Authorizer) Usage() lru.Usage { return a.policies.Usage() }
+
+// policyOf returns a workspace's grants. A missing one grants nothing.
+func (a *Authorizer) policyOf(id logicalcluster.Name) policy {
+	cluster := a.directory.Cluster(id)
+	if cluster == nil {
+		return nil
+	}
+	compiled, _ := a.policies.Get(id.String()+"/"+strconv.Itoa(cluster.PolicyVersion), func() (policy, int, error) {
+		compiled, bytes := compile(a.store, id)
+		return compiled, bytes, nil
+	})
+	return compiled
+}
+
+// Allows reports whether a workspace's RBAC allows a request. It does not ask
+// whether the caller may enter, which using a type or binding an export does not need.
+func (a *Authorizer) Allows(cluster logicalcluster.Name, request authorizer.Attributes) bool {
+	return IsServerAdmin(request.GetUser()) || a.policyOf(cluster).allows(identityIn(cluster, request.GetUser()), request)
+}
+
+// May is [Authorizer.Allows] for a verb on one cluster-scoped object. The
+// resource may have a subresource after a slash.
+func (a *Authorizer) May(cluster logicalcluster.Name, caller user.Info, verb string, resource schema.GroupResource, name string) bool {
+	request := authorizer.AttributesRecord{User: caller, Verb: verb, APIGroup: resource.Group, Name: name, ResourceRequest: true}
+	request.Resource, request.Subresource, _ = strings.Cut(resource.Resource, "/")
+	return a.Allows(cluster, request)
+}
+
+// CheckBind refuses a reference, from the request's workspace, to an export
+// that its caller may not bind. A missing export elsewhere gets the same answer.
+// It returns the workspace that it judged, which only for a server admin may be none.
+func (a *Authorizer) CheckBind(ctx context.Context, exportPath, name string) (logicalcluster.Name, error) {
+	caller, _ := request.UserFrom(ctx)
+	here := tenancy.ClusterFrom(ctx)
+	provider := a.directory.ResolveFrom(here, exportPath)
+	switch {
+	case provider == nil && IsServerAdmin(caller):
+		return "", nil
+	case provider != nil && (IsServerAdmin(caller) || provider.ID == here || provider.Export(name) != nil) && a.May(provider.ID, caller, "bind", storage.Exports.Resource(), name):
+		return provider.ID, nil
+	}
+	return "", status.Forbidden("APIExport %q in workspace %q does not exist, or user %q lacks the verb bind on it", name, cmp.Or(exportPath, here.String()), caller.GetName())
+}
+
+// CanAccess reports whether a caller may enter a workspace, which may be nil.
+func (a *Authorizer) CanAccess(cluster *directory.Cluster, caller user.Info) bool {
+	switch {
+	case cluster == nil:
+		return false
+	case IsServerAdmin(caller), Home(caller) == cluster.ID:
+		return true
+	case cluster.RequiredGroups != "" && !identityIn(cluster.ID, caller).inGroups(cluster.RequiredGroups):
+		return false
+	}
+	return a.Allows(cluster.ID, authorizer.AttributesRecord{User: caller, Verb: "access", Path: "/"})
+}
+
+// Authorize decides a request of a caller with access: by the workspace's RBAC,
+// and for a bound resource by its provider's maximal permission policy too.
+func (a *Authorizer) Authorize(cluster *directory.Cluster, request authorizer.Attributes) error {
+	if !a.Allows(cluster.ID, request) {
+		return Refuse(request, "")
+	}
+	return a.WithinMaximumOrLeaving(cluster, request)
+}
+
+// WithinProvidersMaximum is [Authorizer.WithinMaximum] for whichever export a workspace has the resource from.
+func (a *Authorizer) WithinProvidersMaximum(cluster *directory.Cluster, request authorizer.Attributes) error {
+	if source, _ := cluster.Source(resourceOf(request)); source.Binding != nil {
+		return a.WithinMaximum(a.directory.Export(source.Binding.Export), request)
+	}
+	return nil
+}
+
+// WithinMaximum applies an export's maximal permission policy to a request for
+// one of its resources. An export that is gone, and so nil, limits nothing.
+func (a *Authorizer) WithinMaximum(export *directory.Export, request authorizer.Attributes) error {
+	if export == nil || export.Object.Spec.MaximalPermissionPolicy == nil || IsServerAdmin(request.GetUser()) ||
+		a.policyOf(export.ID.Cluster).allows(identityIn(export.ID.Cluster, request.GetUser()).prefixed(bindingPrefix), request) {
+		return nil
+	}
+	return Refuse(request, fmt.Sprintf("the maximal permission policy of APIExport %q does not allow it", export.ID.Name))
+}
+
+// Rules returns what a caller may do in a namespace, or cluster-wide if that is empty.
+func (a *Authorizer) Rules(cluster logicalcluster.Name, caller user.Info, namespace string) []rbacv1.PolicyRule {
+	if IsServerAdmin(caller) {
+		return Everything
+	}
+	return slices.Concat(slices.Collect(a.policyOf(cluster).rules(identityIn(cluster, caller), namespace))...)
+}
+
+func resourceOf(request authorizer.Attributes) schema.GroupResource {
+	return schema.GroupResource{Group: request.GetAPIGroup(), Resource: request.GetResource()}
+}
+
+// Refuse is the 403 for a request, in the form that clients know from Kubernetes. why may be empty.
+func Refuse(request authorizer.Attributes, why string) error {
+	what := fmt.Sprintf("resource %q in API group %q", path.Join(request.GetResource(), request.GetSubresource()), request.GetAPIGroup())
+	switch {
+	case !request.IsResourceRequest():
+		what = fmt.Sprintf("path %q", request.GetPath())
+	case request.GetNamespace() == "":
+		what += " at the cluster scope"
+	default:
+		what += fmt.Sprintf(" in the namespace %q", request.GetNamespace())
+	}
+	if why != "" {
+		what += ": " + why
+	}
+	return apierrors.NewForbidden(resourceOf(request), request.GetName(), fmt.Errorf("User %q cannot %s %s", request.GetUser().GetName(), request.GetVerb(), what)) //nolint:staticcheck // clients match the capital
+}

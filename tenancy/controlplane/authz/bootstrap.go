@@ -1,0 +1,83 @@
+package authz
+
+import (
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	read  = "get list watch"
+	write = "create delete deletecollection patch update"
+)
+
+func rule(verbs, group, resources string, names ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{Verbs: strings.Fields(verbs), APIGroups: []string{group}, Resources: strings.Fields(resources), ResourceNames: names}
+}
+
+func urlRule(verb string, urls ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{Verbs: []string{verb}, NonResourceURLs: urls}
+}
+
+// Everything is the rules of cluster-admin.
+var Everything = []rbacv1.PolicyRule{rule("*", "*", "*"), urlRule("*", "*")}
+
+// everyoneMay holds for whoever has access to a workspace.
+var everyoneMay = []rbacv1.PolicyRule{
+	rule("create", "authorization.k8s.io", "selfsubjectaccessreviews selfsubjectrulesreviews"),
+	rule("create", "authentication.k8s.io", "selfsubjectreviews"),
+	urlRule("get", "/", "/api", "/api/*", "/apis", "/apis/*", "/openapi", "/openapi/*", "/version"),
+}
+
+// everyoneMayInRoot leaves out listing workspaces, which would name every tenant.
+var everyoneMayInRoot = []rbacv1.PolicyRule{
+	urlRule("access", "/"),
+	rule(read, "tenancy.kcp.io", "workspacetypes"),
+	rule("use", "tenancy.kcp.io", "workspacetypes", "universal", "organization", "team"),
+	rule("get", "tenancy.kcp.io", "workspaces", "~"),
+}
+
+// bootstrapRoles are held once, and every workspace can bind them.
+var bootstrapRoles = []*rbacv1.ClusterRole{
+	role("cluster-admin", "", Everything...),
+	role("system:kcp:workspace:access", "", urlRule("access", "/")),
+	role("system:kcp:tenancy:reader", "", rule(read, "tenancy.kcp.io", "workspaces workspacetypes")),
+	role("system:kcp:metrics-reader", "", urlRule("get", "/metrics")),
+	role("system:auth-delegator", "", rule("create", "authentication.k8s.io", "tokenreviews"), rule("create", "authorization.k8s.io", "subjectaccessreviews")),
+
+	aggregating("view", "edit"),
+	aggregating("edit", "admin"),
+	aggregating("admin", ""),
+	role("system:aggregate-to-view", "view",
+		rule(read, "", "configmaps events namespaces namespaces/status resourcequotas resourcequotas/status serviceaccounts services services/status"),
+		rule(read, "events.k8s.io", "events"),
+		rule(read, "discovery.k8s.io", "endpointslices")),
+	role("system:aggregate-to-edit", "edit",
+		rule(read, "", "secrets services/proxy"),
+		rule(write, "", "configmaps events secrets serviceaccounts services services/proxy"),
+		rule(write, "events.k8s.io", "events"),
+		rule("create", "", "serviceaccounts/token"),
+		rule("impersonate", "", "serviceaccounts"),
+		rule(read+" "+write, "coordination.k8s.io", "leases")),
+	role("system:aggregate-to-admin", "admin",
+		rule(read+" "+write, rbacv1.GroupName, "roles rolebindings"),
+		rule("create", "authorization.k8s.io", "localsubjectaccessreviews")),
+}
+
+func partOf(aggregate string) map[string]string {
+	if aggregate == "" {
+		return nil
+	}
+	return map[string]string{rbacv1.GroupName + "/aggregate-to-" + aggregate: "true"}
+}
+
+func role(name, aggregate string, rules ...rbacv1.PolicyRule) *rbacv1.ClusterRole {
+	return &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: partOf(aggregate)}, Rules: rules}
+}
+
+func aggregating(name, aggregate string) *rbacv1.ClusterRole {
+	result := role(name, aggregate)
+	result.AggregationRule = &rbacv1.AggregationRule{ClusterRoleSelectors: []metav1.LabelSelector{{MatchLabels: partOf(name)}}}
+	return result
+}

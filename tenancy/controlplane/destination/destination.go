@@ -1,0 +1,75 @@
+// Package destination defines what an address leads to. A workspace and a virtual
+// workspace are both an [Interface], so one gate, one set of handlers and one storage
+// serve both, and a virtual workspace never forwards through a privileged client.
+//
+// It is not for use outside warren.
+package destination
+
+import (
+	"context"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
+	"github.com/warren-gateway/warren/tenancy/status"
+)
+
+// Interface is one workspace, virtual workspace or mount, as it was when a request arrived.
+type Interface interface {
+	// Cluster is the workspace that requests act in, the wildcard, or empty if there is none.
+	Cluster() logicalcluster.Name
+	APIs() *apiset.Set
+	// CanAccess reports whether a caller may learn that the destination exists and what it serves.
+	CanAccess(ctx context.Context, caller user.Info) bool
+	// Unusable says why the destination serves nothing but its discovery and OpenAPI, if that is so.
+	Unusable() error
+	// Open returns a resource and the subset of its objects that a verb acts on, or an error that says why it is not served.
+	Open(resource schema.GroupVersionResource, verb string) (*apiset.Resource, objectstore.Subset, error)
+	// Authorize decides one request of a caller with access. Resources are named as they are stored.
+	Authorize(ctx context.Context, request authorizer.Attributes) error
+}
+
+// Lender is a destination whose callers act with rights that are not their own.
+type Lender interface {
+	// Lends returns the rights in one namespace, or cluster-wide if that is empty.
+	Lends(namespace string) []rbacv1.PolicyRule
+}
+
+// Finder returns the destination at an address, or nil.
+type Finder func(tenancy.Address) Interface
+
+// Closed is the refusal for a destination that is missing or is closed to the caller.
+// It is the same for both, so that a stranger cannot tell them apart.
+func Closed(address tenancy.Address, caller user.Info) error {
+	place := "workspace " + status.Quote(address.Workspace.String())
+	if address.Service != tenancy.WorkspaceService {
+		kind := "WorkspaceType"
+		if address.Service == tenancy.ExportService {
+			kind = "APIExport"
+		}
+		place = kind + " " + status.Quote(address.Name) + " in workspace " + status.Quote(address.Owner.String())
+	}
+	return status.Forbidden("%s does not exist, or user %s has no access to it", place, status.Quote(caller.GetName()))
+}
+
+type contextKey struct{}
+
+// With records the destination of a request, which may be nil, and with it the request's workspace.
+func With(ctx context.Context, at Interface) context.Context {
+	if at == nil {
+		return ctx
+	}
+	return tenancy.WithCluster(context.WithValue(ctx, contextKey{}, at), at.Cluster())
+}
+
+// From returns the destination of a request, or nil.
+func From(ctx context.Context) Interface {
+	at, _ := ctx.Value(contextKey{}).(Interface)
+	return at
+}

@@ -1,0 +1,117 @@
+package destination
+
+import (
+	"context"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// Workspaces finds the destinations below /clusters/.
+func Workspaces(index *directory.Directory, rbac *authz.Authorizer) Finder {
+	everywhere := wildcard{index: index, apis: apiset.New(ForWildcard(index.Builtin().Resources())...)}
+	return func(address tenancy.Address) Interface {
+		if address.Workspace == logicalcluster.Wildcard {
+			return everywhere
+		}
+		if cluster := index.Resolve(address.Workspace); cluster != nil {
+			return workspace{cluster: cluster, rbac: rbac}
+		}
+		return nil
+	}
+}
+
+// ForWildcard returns what is left of resources across all workspaces: list and watch.
+func ForWildcard(resources []*apiset.Resource) []*apiset.Resource {
+	var limited []*apiset.Resource
+	for _, resource := range resources {
+		if resource = resource.Limited("list", "watch"); len(resource.Verbs) > 0 {
+			limited = append(limited, resource)
+		}
+	}
+	return limited
+}
+
+type workspace struct {
+	cluster *directory.Cluster
+	rbac    *authz.Authorizer
+}
+
+func (w workspace) Cluster() logicalcluster.Name { return w.cluster.ID }
+
+func (w workspace) APIs() *apiset.Set { return w.cluster.APIs }
+
+func (w workspace) CanAccess(_ context.Context, caller user.Info) bool {
+	return w.rbac.CanAccess(w.cluster, caller)
+}
+
+func (w workspace) Unusable() error { return nil }
+
+func (w workspace) Authorize(_ context.Context, request authorizer.Attributes) error {
+	if !request.IsResourceRequest() {
+		return nil // discovery and OpenAPI, which are all there is, come with access
+	}
+	return w.rbac.Authorize(w.cluster, request)
+}
+
+func (w workspace) Open(name schema.GroupVersionResource, _ string) (*apiset.Resource, objectstore.Subset, error) {
+	return OpenIn(w.cluster, name)
+}
+
+// OpenIn opens the whole of one of a workspace's resources.
+func OpenIn(cluster *directory.Cluster, name schema.GroupVersionResource) (*apiset.Resource, objectstore.Subset, error) {
+	resource := cluster.APIs.Find(name)
+	if resource == nil {
+		return nil, objectstore.Subset{}, cluster.APIs.Missing(name)
+	}
+	if resource.Definition == nil {
+		return resource, objectstore.Subset{Collection: storage.Builtin(resource.Stored)}, nil
+	}
+	source, _ := cluster.Source(resource.Stored)
+	return resource, objectstore.Subset{Collection: source.Collection(), Causes: []string{source.Key(cluster.ID)}}, nil
+}
+
+// wildcard is /clusters/*: every workspace at once, for server admins.
+type wildcard struct {
+	index *directory.Directory
+	apis  *apiset.Set
+}
+
+func (w wildcard) Cluster() logicalcluster.Name { return tenancy.Wildcard }
+
+func (w wildcard) APIs() *apiset.Set { return w.apis }
+
+func (w wildcard) CanAccess(_ context.Context, caller user.Info) bool {
+	return authz.IsServerAdmin(caller)
+}
+
+func (w wildcard) Unusable() error { return nil }
+
+func (w wildcard) Authorize(context.Context, authorizer.Attributes) error { return nil }
+
+// Open also takes an exported resource as <plural>:<identity hash>, since its
+// plain name can mean another thing in each workspace.
+func (w wildcard) Open(name schema.GroupVersionResource, _ string) (*apiset.Resource, objectstore.Subset, error) {
+	if resource := w.apis.Find(name); resource != nil {
+		return resource, objectstore.Subset{Collection: storage.Builtin(resource.Stored)}, nil
+	}
+	plain := name
+	var identity string
+	plain.Resource, identity, _ = strings.Cut(name.Resource, ":")
+	if definition, _ := w.index.Exported(plain.GroupResource(), identity); definition != nil {
+		if resource := apiset.New(ForWildcard(definition.Resources)...).Find(plain); resource != nil {
+			return resource, objectstore.Subset{Collection: storage.Custom(resource.Stored, identity)}, nil
+		}
+	}
+	return nil, objectstore.Subset{}, w.apis.Missing(name)
+}

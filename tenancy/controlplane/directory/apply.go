@@ -1,0 +1,286 @@
+package directory
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/klog/v2"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// draft is the next entry of a workspace, while one revision is applied to it.
+type draft struct {
+	Cluster
+	exists bool
+	// ownsSources and ownsExports say which parts are copies that may be changed, and must be derived again.
+	ownsSources, ownsExports bool
+	copied                   func(types.UID) *Schema
+}
+
+// readers take in one changed object each. A nil record is a deletion.
+var readers = map[storage.Collection]func(d *draft, name string, record *storage.Record) error{
+	storage.LogicalClusters.Collection: (*draft).readLogicalCluster,
+	storage.CRDs.Collection:            (*draft).readCRD,
+	storage.Bindings.Collection:        (*draft).readBinding,
+	kcpapi.Schemas.Collection:          (*draft).readSchema,
+	storage.Exports.Collection:         (*draft).readExport,
+
+	storage.Roles.Collection:               (*draft).readPolicy,
+	storage.RoleBindings.Collection:        (*draft).readPolicy,
+	storage.ClusterRoles.Collection:        (*draft).readPolicy,
+	storage.ClusterRoleBindings.Collection: (*draft).readPolicy,
+}
+
+// index decodes a revision while the store is still open to readers, and returns
+// the step that publishes it. It needs no lock to read, as it is the one writer.
+func (d *Directory) index(changes []*storage.Change) (publish func()) {
+	var copies map[types.UID]*Schema // nil for one that is gone
+	for _, change := range changes {
+		if uid, ok := strings.CutPrefix(change.Record().Key, kcpapi.SchemaCopies); ok {
+			var copied *Schema
+			contain(change, func() (err error) {
+				copied, err = readCopy(types.UID(uid), change.New)
+				return err
+			})
+			set(&copies, types.UID(uid), copied)
+		}
+	}
+	var drafts map[logicalcluster.Name]*draft
+	for _, change := range changes {
+		place := storage.PlaceOf(change.Record().Key)
+		read := readers[place.Collection]
+		if read == nil {
+			continue
+		}
+		if drafts[place.Cluster] == nil {
+			set(&drafts, place.Cluster, d.draft(place.Cluster, copies))
+		}
+		contain(change, func() error { return read(drafts[place.Cluster], place.Name, change.New) })
+	}
+	if len(copies)+len(drafts) == 0 {
+		return func() {}
+	}
+	finished := make(map[logicalcluster.Name]*Cluster, len(drafts))
+	for id, next := range drafts {
+		finished[id] = next.finish(d.builtin)
+	}
+	return func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		for uid, copied := range copies {
+			if d.schemas[uid] = copied; copied == nil {
+				delete(d.schemas, uid)
+			}
+		}
+		for id, cluster := range finished {
+			d.replace(d.clusters[id], cluster)
+		}
+	}
+}
+
+// contain keeps one stored value from stopping the index, which would stop the server at every start.
+func contain(change *storage.Change, read func() error) {
+	report := func(err error) {
+		klog.ErrorS(err, "Cannot index a stored object, so it is not served", "key", change.Record().Key)
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			report(fmt.Errorf("panic: %v", cause))
+		}
+	}()
+	if err := read(); err != nil {
+		report(err)
+	}
+}
+
+// set makes a map on first use, as most workspaces never need theirs.
+func set[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
+}
+
+func readCopy(uid types.UID, record *storage.Record) (*Schema, error) {
+	if record == nil {
+		return nil, nil
+	}
+	metadata, err := record.Metadata()
+	if err != nil {
+		return nil, err
+	}
+	cluster := logicalcluster.From(metadata)
+	definition, err := apiset.Define(cluster, func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) {
+		object, err := kcpapi.Schemas.Decode(record)
+		if err != nil {
+			return nil, err
+		}
+		return kcpapi.CRDSpec(object)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Schema{Cluster: cluster, Name: metadata.Name, UID: uid, Definition: definition}, nil
+}
+
+// draft starts a workspace's next entry. changed holds the copies of schemas that the same revision changes.
+func (d *Directory) draft(id logicalcluster.Name, changed map[types.UID]*Schema) *draft {
+	next := &draft{Cluster: Cluster{ID: id}, copied: func(uid types.UID) *Schema {
+		if copied, ok := changed[uid]; ok {
+			return copied
+		}
+		return d.schemas[uid]
+	}}
+	if old := d.clusters[id]; old != nil {
+		next.Cluster, next.exists = *old, true
+	}
+	return next
+}
+
+func (d *draft) ownSources() {
+	if !d.ownsSources {
+		d.Bindings, d.crds, d.ownsSources = slices.Clone(d.Bindings), maps.Clone(d.crds), true
+	}
+}
+
+func (d *draft) ownExports() {
+	if !d.ownsExports {
+		d.schemas, d.exports, d.ownsExports = maps.Clone(d.schemas), maps.Clone(d.exports), true
+	}
+}
+
+func (d *draft) readLogicalCluster(_ string, record *storage.Record) error {
+	object, err := storage.LogicalClusters.Decode(record)
+	if d.exists = record != nil; object == nil {
+		// A damaged one is made anew. Until then its content stays indexed, and closed.
+		d.Path, d.RequiredGroups = d.ID.Path(), user.SystemPrivilegedGroup
+		return err
+	}
+	d.Path = logicalcluster.NewPath(object.Annotations[tenancy.PathAnnotation])
+	d.Type = logicalcluster.NewPath(object.Annotations[tenancyv1alpha1.LogicalClusterTypeAnnotationKey])
+	d.Phase, d.Deleting = object.Status.Phase, object.DeletionTimestamp != nil
+	d.RequiredGroups = object.Annotations[tenancy.RequiredGroupsAnnotation]
+	return nil
+}
+
+func (d *draft) readPolicy(string, *storage.Record) error {
+	d.PolicyVersion++
+	return nil
+}
+
+func (d *draft) readCRD(name string, record *storage.Record) error {
+	d.ownSources()
+	delete(d.crds, name)
+	crd, err := storage.CRDs.Decode(record)
+	if crd == nil || !apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
+		return err
+	}
+	definition, err := apiset.Define(d.ID, servedSpec(record))
+	if err == nil {
+		set(&d.crds, name, Source{Definition: definition, Identity: storage.LocalIdentity, Deleting: crd.DeletionTimestamp != nil})
+	}
+	return err
+}
+
+// servedSpec keeps only the record alive, which the store holds anyway.
+func servedSpec(record *storage.Record) apiset.SpecLoader {
+	return func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) {
+		crd, err := storage.CRDs.Decode(record)
+		if err != nil {
+			return nil, err
+		}
+		crd.Spec.Names = crd.Status.AcceptedNames
+		return &crd.Spec, nil
+	}
+}
+
+func (d *draft) readBinding(name string, record *storage.Record) error {
+	d.ownSources()
+	d.Bindings = slices.DeleteFunc(d.Bindings, func(binding *tenancy.Binding) bool { return binding.Name == name })
+	binding, err := storage.BindingIn(record)
+	if binding != nil {
+		d.Bindings = append(d.Bindings, binding)
+	}
+	return err
+}
+
+func (d *draft) readSchema(name string, record *storage.Record) error {
+	d.ownExports()
+	if delete(d.schemas, name); record == nil {
+		return nil
+	}
+	metadata, err := record.Metadata()
+	if err == nil {
+		set(&d.schemas, name, d.copied(metadata.UID))
+	}
+	return err
+}
+
+func (d *draft) readExport(name string, record *storage.Record) error {
+	d.ownExports()
+	delete(d.exports, name)
+	object, err := storage.Exports.Decode(record)
+	if object == nil {
+		return err
+	}
+	object.ManagedFields = nil
+	set(&d.exports, name, &Export{ID: tenancy.ExportID{Cluster: d.ID, Name: object.Name}, Identity: object.Status.IdentityHash, Object: object})
+	return nil
+}
+
+// finish derives what follows from the objects. It returns nil if the workspace is gone.
+func (d *draft) finish(builtin *apiset.Set) *Cluster {
+	if !d.exists {
+		return nil
+	}
+	cluster := d.Cluster
+	if d.ownsSources || cluster.APIs == nil {
+		d.deriveSources(&cluster, builtin)
+	}
+	if d.ownsExports {
+		d.deriveExports()
+	}
+	return &cluster
+}
+
+func (d *draft) deriveSources(cluster *Cluster, builtin *apiset.Set) {
+	cluster.Sources = slices.Collect(maps.Values(d.crds))
+	for _, binding := range d.Bindings {
+		for _, bound := range binding.Resources {
+			if copied := d.copied(bound.SchemaUID); copied != nil {
+				cluster.Sources = append(cluster.Sources, Source{Definition: copied.Definition, Binding: binding, Identity: bound.Identity, Deleting: binding.Deleting})
+			}
+		}
+	}
+	var resources []*apiset.Resource
+	for _, source := range cluster.Sources {
+		resources = append(resources, source.Definition.Resources...)
+	}
+	cluster.APIs = builtin.With(resources...)
+}
+
+func (d *draft) deriveExports() {
+	for name, export := range d.exports {
+		var definitions []*apiset.Definition
+		for _, resource := range export.Object.Spec.Resources {
+			if defined := d.schemas[resource.Schema]; defined.Defines(resource) {
+				definitions = append(definitions, defined.Definition)
+			}
+		}
+		if !slices.Equal(definitions, export.Definitions) {
+			d.exports[name] = &Export{ID: export.ID, Identity: export.Identity, Object: export.Object, Definitions: definitions}
+		}
+	}
+}

@@ -1,0 +1,160 @@
+package directory
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// Cluster is one workspace at one moment.
+type Cluster struct {
+	ID   logicalcluster.Name
+	Path logicalcluster.Path
+	// Type is the path of its WorkspaceType, the type's name last.
+	Type     logicalcluster.Path
+	Phase    corev1alpha1.LogicalClusterPhaseType
+	Deleting bool
+	// RequiredGroups limits who may enter, unless it is empty.
+	RequiredGroups string
+	// PolicyVersion grows with every change to the workspace's RBAC objects.
+	PolicyVersion int
+
+	APIs     *apiset.Set
+	Bindings []*tenancy.Binding
+	// Sources has an entry for each custom or bound resource in APIs.
+	Sources []Source
+
+	crds    map[string]Source
+	schemas map[string]*Schema
+	exports map[string]*Export
+}
+
+// Source is where a custom or bound resource comes from.
+type Source struct {
+	Definition *apiset.Definition
+	// Binding is nil for a resource of the workspace's own CRD.
+	Binding  *tenancy.Binding
+	Identity string
+	Deleting bool
+}
+
+// Collection returns where the resource's objects lie.
+func (s Source) Collection() storage.Collection {
+	return storage.Custom(s.Definition.GroupResource, s.Identity)
+}
+
+// Key returns the key of the CRD or APIBinding, in the workspace that has the Source.
+func (s Source) Key(cluster logicalcluster.Name) string {
+	if s.Binding != nil {
+		return storage.Bindings.Key(cluster, "", s.Binding.Name)
+	}
+	return storage.CRDs.Key(cluster, "", s.Definition.String())
+}
+
+// Source finds where a resource comes from. It finds no built-in one. c may be nil.
+func (c *Cluster) Source(resource schema.GroupResource) (Source, bool) {
+	if c == nil {
+		return Source{}, false
+	}
+	for _, source := range c.Sources {
+		if source.Definition.GroupResource == resource {
+			return source, true
+		}
+	}
+	return Source{}, false
+}
+
+// BindingTo returns one of the workspace's bindings to an export, or nil. c may be nil.
+func (c *Cluster) BindingTo(id tenancy.ExportID) *tenancy.Binding {
+	if c == nil {
+		return nil
+	}
+	for _, binding := range c.Bindings {
+		if binding.Export == id {
+			return binding
+		}
+	}
+	return nil
+}
+
+// Accepts reports whether the workspace has accepted one of an export's claims.
+func (c *Cluster) Accepts(claimer tenancy.ExportID, claim apisv1alpha2.PermissionClaim) bool {
+	return slices.ContainsFunc(c.Bindings, func(binding *tenancy.Binding) bool {
+		return binding.Export == claimer &&
+			slices.ContainsFunc(binding.Claims, func(applied apisv1alpha2.ScopedPermissionClaim) bool { return applied.EqualGRI(claim) })
+	})
+}
+
+// Binds reports whether one of the workspace's bindings uses a schema. c may be nil.
+func (c *Cluster) Binds(schema types.UID) bool {
+	return c != nil && slices.ContainsFunc(c.Bindings, func(binding *tenancy.Binding) bool {
+		return slices.ContainsFunc(binding.Resources, func(bound tenancy.BoundResource) bool { return bound.SchemaUID == schema })
+	})
+}
+
+// Schema is an APIResourceSchema.
+type Schema struct {
+	Cluster    logicalcluster.Name
+	Name       string
+	UID        types.UID
+	Definition *apiset.Definition
+}
+
+// Schema returns one of the workspace's APIResourceSchemas, or nil. c may be nil.
+func (c *Cluster) Schema(name string) *Schema {
+	if c == nil {
+		return nil
+	}
+	return c.schemas[name]
+}
+
+// Export is an APIExport.
+type Export struct {
+	ID tenancy.ExportID
+	// Identity is empty until the export has one.
+	Identity string
+	Object   *apisv1alpha2.APIExport
+	// Definitions are the schemas of those of its resources that have one.
+	Definitions []*apiset.Definition
+}
+
+// UnprovenClaimsAnnotation lists an export's claims on resources whose export its
+// writer had no right to bind. Only the server writes it.
+const UnprovenClaimsAnnotation = "apis.warren.dev/unproven-claims"
+
+// UnprovenClaims reads [UnprovenClaimsAnnotation].
+func UnprovenClaims(export *apisv1alpha2.APIExport) []string {
+	return strings.Split(export.Annotations[UnprovenClaimsAnnotation], ",")
+}
+
+// Export returns one of the workspace's exports, or nil. c may be nil.
+func (c *Cluster) Export(name string) *Export {
+	if c == nil {
+		return nil
+	}
+	return c.exports[name]
+}
+
+// Definition returns the schema of an exported resource, or nil.
+func (e *Export) Definition(resource schema.GroupResource) *apiset.Definition {
+	for _, definition := range e.Definitions {
+		if definition.GroupResource == resource {
+			return definition
+		}
+	}
+	return nil
+}
+
+// Defines reports whether the schema is that of a resource in an export. s may be nil.
+func (s *Schema) Defines(resource apisv1alpha2.ResourceSchema) bool {
+	return s != nil && s.Definition.GroupResource == schema.GroupResource{Group: resource.Group, Resource: resource.Name}
+}

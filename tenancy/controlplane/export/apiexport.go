@@ -1,0 +1,110 @@
+package export
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/controller"
+	"github.com/warren-gateway/warren/tenancy/apis/registry"
+	"github.com/warren-gateway/warren/tenancy/apis/validate"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// APIExports describes APIExports.
+func (m *Manager) APIExports() *registry.Kind[*apisv1alpha2.APIExport] {
+	kind := kcpapi.NewKind[*apisv1alpha2.APIExport](apisv1alpha2.SchemeGroupVersion, "apiexports", &apisv1alpha2.APIExportList{})
+	older := registry.Converted(apisv1alpha1.SchemeGroupVersion, &apisv1alpha1.APIExportList{}, exportFromV1alpha1, exportToV1alpha1)
+	oldest := older
+	older.Categories, oldest.GroupVersion = kind.Categories, kcpDev
+	kind.Equivalents = []registry.Equivalent{older, oldest}
+	kind.Default = defaultExport
+	kind.Validate = func(_ context.Context, export, old *apisv1alpha2.APIExport) field.ErrorList {
+		old = cmp.Or(old, &apisv1alpha2.APIExport{})
+		if errs := limitExport(export, old); len(errs) > 0 {
+			return errs
+		}
+		return append(m.validateExportSpec(field.NewPath("spec"), export.Spec, indexClaims(old.Spec.PermissionClaims)), validateKept(export, old)...)
+	}
+	kind.Subresources = []registry.Subresource[*apisv1alpha2.APIExport]{registry.ServerStatus[*apisv1alpha2.APIExport]()}
+	kind.Prepare = func(ctx context.Context, export, old *apisv1alpha2.APIExport) {
+		m.Directory.AnnotatePath(tenancy.ClusterFrom(ctx), export)
+		m.markUnprovenClaims(ctx, export, old)
+		if old == nil {
+			tenancy.Annotate(export, directory.IdentitySinceAnnotation, "")
+			return
+		}
+		tenancy.Annotate(export, directory.IdentitySinceAnnotation, old.Annotations[directory.IdentitySinceAnnotation])
+		if export.Spec.Identity == nil || export.Spec.Identity.SecretRef == nil {
+			export.Spec.Identity = old.Spec.Identity
+		}
+	}
+	kind.Check = m.checkEvolution
+	kind.Commit = controller.OnCommit(m.reconcileExport)
+	kind.Controllers = []controller.Controller{controller.For(m.Store, storage.Exports, m.reconcileExport)}
+	return kind
+}
+
+func defaultExport(export *apisv1alpha2.APIExport) {
+	for i, resource := range export.Spec.Resources {
+		if resource.Storage == (apisv1alpha2.ResourceSchemaStorage{}) {
+			export.Spec.Resources[i].Storage.CRD = &apisv1alpha2.ResourceSchemaStorageCRD{}
+		}
+	}
+}
+
+func (m *Manager) validateExportSpec(at *field.Path, spec apisv1alpha2.APIExportSpec, oldClaims map[claimKey]apisv1alpha2.PermissionClaim) field.ErrorList {
+	var errs field.ErrorList
+	offered, claimed := validate.Seen[apisv1alpha2.GroupResource]{}, validate.Seen[apisv1alpha2.GroupResource]{}
+	for i, resource := range spec.Resources {
+		at, name := at.Child("resources").Index(i), resource.Name+"."+cmp.Or(resource.Group, "core")
+		_, afterPrefix, _ := strings.Cut(resource.Schema, ".")
+		errs = append(errs, slices.Concat(
+			validate.That(afterPrefix == name && len(validation.IsDNS1123Subdomain(resource.Schema)) == 0, field.Invalid(at.Child("schema"), resource.Schema, "must be <prefix>.<plural>.<group>, naming this resource")),
+			validate.That(!m.isReservedGroup(resource.Group), field.Invalid(at.Child("group"), resource.Group, "warren itself serves this group")),
+			validate.That(offered.First(apisv1alpha2.GroupResource{Group: resource.Group, Resource: resource.Name}), field.Duplicate(at, name)),
+			validate.That(resource.Storage.Virtual == nil, field.Forbidden(at.Child("storage", "virtual"), "operation not supported: the only storage is crd")))...)
+	}
+	if spec.Identity != nil && spec.Identity.SecretRef != nil {
+		secret := spec.Identity.SecretRef
+		errs = append(errs, validate.That(tenancy.IsSegment(secret.Namespace) && tenancy.IsSegment(secret.Name),
+			field.Invalid(at.Child("identity", "secretRef"), secret, "needs the namespace and name of a Secret"))...)
+	}
+	if policy := spec.MaximalPermissionPolicy; policy != nil && policy.Local == nil {
+		errs = append(errs, field.Required(at.Child("maximalPermissionPolicy", "local"), ""))
+	}
+	for i, claim := range spec.PermissionClaims {
+		at := at.Child("permissionClaims").Index(i)
+		errs = append(errs, validate.That(claimed.First(claim.GroupResource), field.Duplicate(at, claim.String()))...)
+		if before, known := oldClaims[keyOf(claim)]; known && reflect.DeepEqual(claim, before) {
+			continue
+		}
+		errs = append(errs, validateClaim(at, claim)...)
+		errs = append(errs, validate.That(claim.IdentityHash != "" || m.isReservedGroup(claim.Group),
+			field.Required(at.Child("identityHash"), "a claim on another export's resource names that export's identity"))...)
+	}
+	return errs
+}
+
+func (m *Manager) reconcileExport(txn *storage.Txn, cluster logicalcluster.Name, export *apisv1alpha2.APIExport, await controller.Await) error {
+	if export.DeletionTimestamp != nil {
+		return nil
+	}
+	secret, err := m.identitySecret(txn, cluster, export, await)
+	if err != nil {
+		return err
+	}
+	report(export, apisv1alpha2.APIExportIdentityValid, apisv1alpha2.IdentityVerificationFailedReason, verifyIdentity(export, secret))
+	return m.addSlice(txn, cluster, export, await)
+}

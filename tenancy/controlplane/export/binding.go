@@ -1,0 +1,182 @@
+package export
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
+	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/controller"
+	"github.com/warren-gateway/warren/tenancy/apis/registry"
+	"github.com/warren-gateway/warren/tenancy/apis/validate"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
+	"github.com/warren-gateway/warren/tenancy/controlplane/pin"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// BindingFinalizer shows that deleting a binding deletes its objects. They go
+// even if a client removes it.
+const BindingFinalizer = "apis.kcp.io/apibinding-finalizer"
+
+// APIBindings describes APIBindings.
+func (m *Manager) APIBindings() *registry.Kind[*apisv1alpha2.APIBinding] {
+	kind := kcpapi.NewKind[*apisv1alpha2.APIBinding](apisv1alpha2.SchemeGroupVersion, "apibindings", &apisv1alpha2.APIBindingList{})
+	older := registry.Converted(apisv1alpha1.SchemeGroupVersion, &apisv1alpha1.APIBindingList{}, bindingFromV1alpha1, bindingToV1alpha1)
+	older.Categories = kind.Categories
+	kind.Equivalents = []registry.Equivalent{older, registry.Converted(kcpDev, &kcpapi.APIBindingList{}, bindingFromKcpDev, bindingToKcpDev)}
+	kind.Default = forgetOutdatedClaims
+	kind.Validate = validateBinding
+	kind.Releases = withdrawsWithoutGrowing
+	kind.Columns = []registry.Column[*apisv1alpha2.APIBinding]{
+		{Name: "Export", Text: func(b *apisv1alpha2.APIBinding) string {
+			if export := b.Spec.Reference.Export; export != nil {
+				return strings.TrimPrefix(export.Path+":"+export.Name, ":")
+			}
+			return ""
+		}},
+		{Name: "Ready", Text: func(b *apisv1alpha2.APIBinding) string {
+			if ready := conditions.Get(b, conditionsv1alpha1.ReadyCondition); ready != nil {
+				return string(ready.Status)
+			}
+			return ""
+		}},
+	}
+	kind.Container = true
+	kind.Subresources = []registry.Subresource[*apisv1alpha2.APIBinding]{registry.ServerStatus[*apisv1alpha2.APIBinding]()}
+	kind.Prepare = func(ctx context.Context, binding, _ *apisv1alpha2.APIBinding) {
+		m.Directory.AnnotatePath(tenancy.ClusterFrom(ctx), binding)
+	}
+	kind.Check = func(ctx context.Context, binding, old *apisv1alpha2.APIBinding) error {
+		if old != nil {
+			return nil // the reference is immutable
+		}
+		_, err := m.Authorizer.CheckBind(ctx, binding.Spec.Reference.Export.Path, binding.Spec.Reference.Export.Name)
+		return err
+	}
+	kind.Commit = func(ctx context.Context, txn *storage.Txn, binding, old *apisv1alpha2.APIBinding) error {
+		if old != nil {
+			return m.updateBinding(txn, tenancy.ClusterFrom(ctx), binding, old)
+		}
+		// Again, as the path may have changed hands during admission.
+		provider, err := m.Authorizer.CheckBind(ctx, binding.Spec.Reference.Export.Path, binding.Spec.Reference.Export.Name)
+		if err != nil {
+			return err
+		}
+		binding.Status.APIExportClusterName = provider.String()
+		return m.reconcileBinding(txn, tenancy.ClusterFrom(ctx), binding, controller.Never)
+	}
+	kind.Controllers = []controller.Controller{controller.For(m.Store, storage.Bindings, m.reconcileBinding)}
+	kind.Authorized = func(_ context.Context, binding *apisv1alpha2.APIBinding) registry.Values {
+		return registry.Values{"spec.reference": binding.Spec.Reference}
+	}
+	return kind
+}
+
+// updateBinding puts a consumer's answers in force, and leaves the rest to the
+// controller. It depends on no object of the provider's, who so cannot fail or stall it.
+func (m *Manager) updateBinding(txn *storage.Txn, cluster logicalcluster.Name, binding, old *apisv1alpha2.APIBinding) error {
+	if export := m.Directory.Export(exportOf(binding)); keepFinalizer(binding) && !Withdraws(binding, old) && checkExport(binding, export).error == nil {
+		withinRoom(binding, func() obstacle {
+			binding.Status.ExportPermissionClaims = export.Object.Spec.PermissionClaims
+			return copyExtraAnnotations(binding, export.Object)
+		})
+	}
+	applyClaims(binding)
+	if !m.Directory.Takes(txn, storage.Place{Collection: storage.Bindings.Collection, Cluster: cluster}) {
+		return nil
+	}
+	return m.recordWithdrawals(txn, cluster, binding, old)
+}
+
+// readExport returns an export, or nil, and makes the transaction depend on it.
+func (m *Manager) readExport(txn *storage.Txn, id tenancy.ExportID, await controller.Await) *directory.Export {
+	if id.Cluster == "" {
+		return nil
+	}
+	key := storage.Exports.Key(id.Cluster, "", id.Name)
+	await(key)
+	txn.Get(key)
+	return m.Directory.Export(id)
+}
+
+func missingExport(path, name string) error {
+	if path == "" {
+		return fmt.Errorf("there is no APIExport %s in this workspace", name)
+	}
+	return fmt.Errorf("there is no APIExport %s in workspace %s", name, path)
+}
+
+// keepFinalizer reports whether a binding still follows its export.
+func keepFinalizer(binding *apisv1alpha2.APIBinding) bool {
+	if binding.DeletionTimestamp == nil && !slices.Contains(binding.Finalizers, BindingFinalizer) {
+		binding.Finalizers = append(binding.Finalizers, BindingFinalizer)
+	}
+	return binding.DeletionTimestamp == nil
+}
+
+func exportOf(binding *apisv1alpha2.APIBinding) tenancy.ExportID {
+	return tenancy.ExportID{Cluster: logicalcluster.Name(binding.Status.APIExportClusterName), Name: binding.Spec.Reference.Export.Name}
+}
+
+// reconcileBinding follows the export as far as it can. What is bound stays bound,
+// with its last schema, whatever becomes of the export: the objects are the consumer's.
+func (m *Manager) reconcileBinding(txn *storage.Txn, cluster logicalcluster.Name, binding *apisv1alpha2.APIBinding, await controller.Await) error {
+	defer applyClaims(binding)
+	if shedAnnotations(binding); !keepFinalizer(binding) {
+		return nil
+	}
+	// The status is the binding's pin. Only a server admin can have named a path that was free.
+	if binding.Status.APIExportClusterName == "" {
+		reference := pin.Reference{Path: binding.Spec.Reference.Export.Path}
+		binding.Status.APIExportClusterName = m.Pins.Follow(cluster, reference, pin.Pin{Maker: pin.ServerAdmins}, await).String()
+	}
+
+	export := m.readExport(txn, exportOf(binding), await)
+	blocked := checkExport(binding, export)
+	if blocked.error == nil {
+		blocked = withinRoom(binding, func() obstacle { return m.followExport(txn, cluster, binding, export, await) })
+	}
+	if blocked.condition == apisv1alpha2.APIExportValid {
+		report(binding, apisv1alpha2.APIExportValid, blocked.reason, blocked.error)
+	} else {
+		report(binding, apisv1alpha2.APIExportValid, "", nil)
+	}
+	report(binding, apisv1alpha2.BindingUpToDate, blocked.reason, blocked.error)
+	if blocked.error == nil || binding.Status.Phase == apisv1alpha2.APIBindingPhaseBound {
+		binding.Status.Phase, blocked = apisv1alpha2.APIBindingPhaseBound, obstacle{}
+	} else {
+		binding.Status.Phase = apisv1alpha2.APIBindingPhaseBinding
+	}
+	report(binding, apisv1alpha2.InitialBindingCompleted, blocked.reason, blocked.error)
+	report(binding, conditionsv1alpha1.ReadyCondition, blocked.reason, blocked.error)
+	return nil
+}
+
+func validateBinding(ctx context.Context, binding, old *apisv1alpha2.APIBinding) field.ErrorList {
+	at, export := field.NewPath("spec", "reference"), binding.Spec.Reference.Export
+	exportAt, nameField := at.Child("export"), "name"
+	if info, ok := request.RequestInfoFrom(ctx); ok && info.APIGroup == kcpDev.Group {
+		exportAt, nameField = at.Child("workspace"), "exportName"
+	}
+	if export == nil {
+		return field.ErrorList{field.Required(exportAt, "")}
+	}
+	var errs field.ErrorList
+	if old == nil {
+		errs, old = validate.Reference(exportAt, export.Path, nameField, export.Name), &apisv1alpha2.APIBinding{}
+	} else {
+		errs = apivalidation.ValidateImmutableField(binding.Spec.Reference, old.Spec.Reference, at)
+	}
+	return slices.Concat(errs, validateKept(binding, old), validateConsent(binding), validateAnswers(binding.Spec.PermissionClaims, old.Spec.PermissionClaims))
+}

@@ -1,0 +1,186 @@
+package export
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/validate"
+	"github.com/warren-gateway/warren/tenancy/bounds"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// applyClaims works out what the export both asks for and has been granted. It
+// runs in every write of a binding, so withdrawn consent ends with that write.
+func applyClaims(binding *apisv1alpha2.APIBinding) {
+	var applied []apisv1alpha2.ScopedPermissionClaim
+	var unexpected error
+	asked := indexClaims(binding.Status.ExportPermissionClaims)
+	for _, answer := range binding.Spec.PermissionClaims {
+		if answer.State != apisv1alpha2.ClaimAccepted {
+			continue
+		}
+		question, isAsked := asked[keyOf(answer.PermissionClaim)]
+		if !isAsked {
+			unexpected = fmt.Errorf("the claim on %s is accepted, but the export does not make it", answer.String())
+			continue
+		}
+		claim := answer.ScopedPermissionClaim
+		if claim.Verbs = commonVerbs(claim.Verbs, question.Verbs); len(claim.Verbs) > 0 {
+			applied = append(applied, claim)
+		}
+	}
+	binding.Status.AppliedPermissionClaims = applied
+	report(binding, apisv1alpha2.PermissionClaimsValid, apisv1alpha2.InvalidPermissionClaimsReason, unexpected)
+	report(binding, apisv1alpha2.PermissionClaimsApplied, "", nil)
+}
+
+// commonVerbs intersects two lists, in which * stands for every verb of the other.
+func commonVerbs(a, b []string) []string {
+	switch {
+	case slices.Contains(a, "*"):
+		return b
+	case slices.Contains(b, "*"):
+		return a
+	}
+	other := sets.New(b...)
+	return slices.DeleteFunc(slices.Clone(a), func(verb string) bool { return !other.Has(verb) })
+}
+
+// markUnprovenClaims lists the claims on other exports' resources whose writer
+// could not bind that export. A claim that was once proven stays so.
+func (m *Manager) markUnprovenClaims(ctx context.Context, export, old *apisv1alpha2.APIExport) {
+	caller, _ := request.UserFrom(ctx)
+	proven := sets.New[string]()
+	if old != nil {
+		for _, claim := range old.Spec.PermissionClaims {
+			proven.Insert(claim.String())
+		}
+		proven.Delete(directory.UnprovenClaims(old)...)
+	}
+	var unproven []string
+	for _, claim := range export.Spec.PermissionClaims {
+		if m.isReservedGroup(claim.Group) || proven.Has(claim.String()) || authz.IsServerAdmin(caller) {
+			continue
+		}
+		_, owner := m.Directory.Exported(schema.GroupResource{Group: claim.Group, Resource: claim.Resource}, claim.IdentityHash)
+		if owner == nil || !m.Authorizer.May(owner.ID.Cluster, caller, "bind", storage.Exports.Resource(), owner.ID.Name) {
+			unproven = append(unproven, claim.String())
+		}
+	}
+	tenancy.Annotate(export, directory.UnprovenClaimsAnnotation, strings.Join(unproven, ","))
+}
+
+// claimKey is what an answer has in common with its claim.
+type claimKey struct{ group, resource, identity string }
+
+// keyOf returns the key of a claim.
+func keyOf(claim apisv1alpha2.PermissionClaim) claimKey {
+	return claimKey{claim.Group, claim.Resource, claim.IdentityHash}
+}
+
+// indexClaims returns claims by their keys.
+func indexClaims(claims []apisv1alpha2.PermissionClaim) map[claimKey]apisv1alpha2.PermissionClaim {
+	index := map[claimKey]apisv1alpha2.PermissionClaim{}
+	for _, claim := range claims {
+		index[keyOf(claim)] = claim
+	}
+	return index
+}
+
+// Withdraws reports whether a binding accepts less than it did, and nothing new.
+func Withdraws(binding, old *apisv1alpha2.APIBinding) bool {
+	return consents(old, binding) && !consents(binding, old)
+}
+
+// consents reports whether one binding accepts all that another does.
+func consents(wider, narrower *apisv1alpha2.APIBinding) bool {
+	accepted := map[claimKey]apisv1alpha2.ScopedPermissionClaim{}
+	for _, answer := range wider.Spec.PermissionClaims {
+		if answer.State == apisv1alpha2.ClaimAccepted {
+			accepted[keyOf(answer.PermissionClaim)] = answer.ScopedPermissionClaim
+		}
+	}
+	return !slices.ContainsFunc(narrower.Spec.PermissionClaims, func(answer apisv1alpha2.AcceptablePermissionClaim) bool {
+		claim, found := accepted[keyOf(answer.PermissionClaim)]
+		verbs := sets.New(claim.Verbs...)
+		covered := found && equality.Semantic.DeepEqual(claim.Selector, answer.Selector) && (verbs.Has("*") || verbs.HasAll(answer.Verbs...))
+		return answer.State == apisv1alpha2.ClaimAccepted && !covered
+	})
+}
+
+// withdrawsWithoutGrowing is a withdrawal that may pass the limits on size, as it cannot be used to store more.
+func withdrawsWithoutGrowing(binding, old *apisv1alpha2.APIBinding) bool {
+	size := func(binding *apisv1alpha2.APIBinding) int {
+		own := apisv1alpha2.APIBinding{ObjectMeta: binding.ObjectMeta, Spec: binding.Spec}
+		own.ManagedFields, own.ResourceVersion, own.Generation = nil, "", 0
+		encoded, _ := json.Marshal(own) // it was decoded from JSON
+		return len(encoded)
+	}
+	return Withdraws(binding, old) && size(binding) <= size(old)
+}
+
+func validateClaim(at *field.Path, claim apisv1alpha2.PermissionClaim) field.ErrorList {
+	errs := slices.Concat(
+		validate.That(len(validation.IsDNS1035Label(claim.Resource)) == 0, field.Invalid(at.Child("resource"), claim.Resource, "must be the plural name of a resource")),
+		validate.That(claim.Group == "" || len(validation.IsDNS1123Subdomain(claim.Group)) == 0, field.Invalid(at.Child("group"), claim.Group, "must be an API group")),
+		validate.That(len(claim.Verbs) > 0, field.Required(at.Child("verbs"), "")),
+		validate.Count(at.Child("verbs"), len(claim.Verbs), 0, maxVerbs))
+	if claim.DefaultSelector != nil {
+		errs = append(errs, validateClaimSelector(at.Child("defaultSelector"), *claim.DefaultSelector)...)
+	}
+	return errs
+}
+
+func validateClaimSelector(at *field.Path, selector apisv1alpha2.PermissionClaimSelector) field.ErrorList {
+	if err := bounds.CheckSelector(&selector.LabelSelector); err != nil {
+		return field.ErrorList{field.Invalid(at, field.OmitValueType{}, err.Error())}
+	}
+	byLabel := len(selector.MatchLabels)+len(selector.MatchExpressions) > 0
+	return append(validate.That(selector.MatchAll != byLabel, field.Invalid(at, selector, "set either matchAll, or matchLabels and matchExpressions")),
+		metavalidation.ValidateLabelSelector(&selector.LabelSelector, metavalidation.LabelSelectorValidationOptions{}, at)...)
+}
+
+// validateAnswers takes a stored claim as it is, since a type may have put it
+// there, and it must not keep the consumer from rejecting this or another one.
+func validateAnswers(answers, old []apisv1alpha2.AcceptablePermissionClaim) field.ErrorList {
+	errs := limitAnswers(answers, old)
+	if len(errs) > 0 {
+		return errs
+	}
+	stored, answered := map[claimKey]apisv1alpha2.ScopedPermissionClaim{}, validate.Seen[claimKey]{}
+	for _, answer := range old {
+		stored[keyOf(answer.PermissionClaim)] = answer.ScopedPermissionClaim
+	}
+	states := []apisv1alpha2.AcceptablePermissionClaimState{apisv1alpha2.ClaimAccepted, apisv1alpha2.ClaimRejected}
+	for i, answer := range answers {
+		at, key := field.NewPath("spec", "permissionClaims").Index(i), keyOf(answer.PermissionClaim)
+		errs = append(errs, validate.That(slices.Contains(states, answer.State), field.NotSupported(at.Child("state"), answer.State, states))...)
+		errs = append(errs, validate.That(answered.First(key), field.Duplicate(at, answer.String()))...)
+		before, known := stored[key]
+		if !known || !equality.Semantic.DeepEqual(answer.PermissionClaim, before.PermissionClaim) {
+			errs = append(errs, validateClaim(at, answer.PermissionClaim)...)
+		}
+		if known {
+			errs = append(errs, apivalidation.ValidateImmutableField(answer.Selector, before.Selector, at.Child("selector"))...)
+		} else {
+			errs = append(errs, validateClaimSelector(at.Child("selector"), answer.Selector)...)
+		}
+	}
+	return errs
+}

@@ -1,0 +1,130 @@
+// Package pin keeps a reference to another workspace from leading to whoever
+// takes that workspace's path later.
+//
+// The write that adds a reference records the ID that its path leads to, and no
+// later write changes that while the reference stays. Pins lie beside their
+// object in a collection that nothing serves, so no client can read, set or copy one.
+//
+// It is not for use outside warren.
+package pin
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/tenancy/apis/controller"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// Pin is what was decided about one reference. The zero Pin leads nowhere,
+// unless the path is one that cannot change hands.
+type Pin struct {
+	Cluster logicalcluster.Name `json:"cluster,omitempty"`
+	// Maker is set while the path has led nowhere yet. Only a workspace that they make can fill it.
+	Maker Maker `json:"maker,omitempty"`
+	// Unauthorized says that whoever wrote the reference had no right to its target.
+	Unauthorized bool `json:"unauthorized,omitempty"`
+}
+
+// Set holds the pins of one object.
+type Set map[Reference]Pin
+
+// Maker tells apart those who make workspaces.
+type Maker string
+
+// ServerAdmins count as one Maker.
+const ServerAdmins Maker = "server admins"
+
+func makerOf(caller user.Info) Maker {
+	if authz.IsServerAdmin(caller) {
+		return ServerAdmins
+	}
+	// The scopes tell a user from a tenant who impersonates them.
+	return Maker(fmt.Sprintf("%q %q", authz.GlobalName(caller), caller.GetExtra()[authz.ConfinementKey]))
+}
+
+// Pins makes and follows the pins of one server.
+type Pins struct {
+	Store     *storage.Store
+	Directory *directory.Directory
+	// AnyMaker lets the first workspace at a free path fill the references to it, whoever makes it.
+	AnyMaker bool
+}
+
+// To returns the pin of a reference that a request adds in the workspace here.
+// target is where its path led when it was authorized, and may be empty.
+func (p *Pins) To(ctx context.Context, here logicalcluster.Name, path string, target logicalcluster.Name) Pin {
+	switch {
+	case p.lasts(here, path):
+		return Pin{}
+	case target != "":
+		return Pin{Cluster: target}
+	}
+	caller, _ := request.UserFrom(ctx)
+	return Pin{Maker: makerOf(caller)}
+}
+
+// Follow returns the workspace that a reference of an object in here leads to,
+// or nothing. That workspace may have been deleted.
+func (p *Pins) Follow(here logicalcluster.Name, reference Reference, pin Pin, await controller.Await) logicalcluster.Name {
+	switch {
+	case pin.Cluster != "":
+		return pin.Cluster
+	case p.lasts(here, reference.Path):
+		if found := p.Directory.ResolveFrom(here, reference.Path); found != nil {
+			return found.ID
+		}
+		return p.watch(reference.Path, await)
+	case pin.Maker == "":
+		return ""
+	}
+	found := p.watch(reference.Path, await)
+	if found == "" || p.AnyMaker {
+		return found
+	}
+	self, _ := storage.LogicalClusters.Get(p.Store, found, "", corev1alpha1.LogicalClusterName) // an unreadable one fills nothing
+	if self == nil || self.Spec.CreatedBy == nil || makerOf(authz.Creator(self.Spec.CreatedBy)) != pin.Maker {
+		return ""
+	}
+	return found
+}
+
+// lasts reports whether a path can lead to only one workspace while here exists:
+// it is an ID, a home, or here or an ancestor, which goes after its children.
+// Nearly all references are such, and cost no record.
+func (p *Pins) lasts(here logicalcluster.Name, path string) bool {
+	if !strings.Contains(path, ":") || directory.HomeID(logicalcluster.NewPath(path)) != "" {
+		return true
+	}
+	from, target := p.Directory.Cluster(here), p.Directory.Resolve(logicalcluster.NewPath(path))
+	return from != nil && target != nil && strings.HasPrefix(from.Path.String()+":", target.Path.String()+":")
+}
+
+// watch resolves a path, and awaits only the workspaces along it.
+func (p *Pins) watch(path string, await controller.Await) logicalcluster.Name {
+	names := strings.Split(path, ":")
+	top, below := logicalcluster.Name(names[0]), names[1:]
+	if len(below) > 0 {
+		if home := directory.HomeID(top.Path().Join(below[0])); home != "" {
+			top, below = home, below[1:]
+		}
+	}
+	await(storage.LogicalClusters.Prefix(top, ""))
+	at := p.Directory.Cluster(top)
+	for ; at != nil && len(below) > 0; below = below[1:] {
+		await(storage.Workspaces.Key(at.ID, "", below[0]))
+		at = p.Directory.Resolve(at.Path.Join(below[0]))
+	}
+	if at == nil {
+		return ""
+	}
+	return at.ID
+}

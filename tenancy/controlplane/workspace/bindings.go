@@ -1,0 +1,120 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
+	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/controller"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
+	"github.com/warren-gateway/warren/tenancy/controlplane/pin"
+	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// defaultBinding is a binding that a workspace's type asks for.
+type defaultBinding struct {
+	apisv1alpha2.ExportBindingReference
+	// export is nil while there is none.
+	export     *directory.Export
+	maintained bool
+}
+
+func (b defaultBinding) unavailable() bool {
+	return b.export == nil || b.export.Identity == "" || len(b.export.Definitions) < len(b.export.Object.Spec.Resources)
+}
+
+// defaultBindings looks up what types ask for, and awaits the exports that are unavailable.
+func (m *Manager) defaultBindings(types []*pinnedType, await controller.Await) []defaultBinding {
+	var all []defaultBinding
+	for _, t := range types {
+		for _, listed := range t.Spec.DefaultAPIBindings {
+			id := tenancy.ExportID{Cluster: m.follow(t, pin.ToDefaultBinding(listed), await), Name: listed.Export}
+			wanted := defaultBinding{
+				ExportBindingReference: apisv1alpha2.ExportBindingReference{Path: cmp.Or(listed.Path, t.Annotations[tenancy.PathAnnotation]), Name: listed.Export},
+				export:                 m.Directory.Export(id),
+				maintained:             t.maintains(),
+			}
+			if wanted.unavailable() && id.Cluster != "" {
+				await(storage.Exports.Key(id.Cluster, "", id.Name))
+				await(kcpapi.Schemas.Prefix(id.Cluster, ""))
+				wanted.export = m.Directory.Export(id)
+			}
+			all = append(all, wanted)
+		}
+	}
+	return all
+}
+
+// usable leaves out the extended types whose bindings a workspace's creator may
+// not use. Extending a type once its workspace is made must not gain them.
+func (m *Manager) usable(id logicalcluster.Name, lineage []*pinnedType) []*pinnedType {
+	self := m.lazySelf(id)
+	return slices.DeleteFunc(slices.Clone(lineage), func(t *pinnedType) bool {
+		if t == lineage[0] || len(t.Spec.DefaultAPIBindings) == 0 {
+			return false
+		}
+		// The type of root and of homes is not a tenant's choice.
+		return self() == nil || self().Spec.Owner != nil && !m.creatorMayUse(self(), t.home, t.Name)
+	})
+}
+
+// bindDefaults makes the bindings of a workspace's type: all of them until it is
+// populated and initialized, and from then on those that the type maintains.
+func (m *Manager) bindDefaults(ctx context.Context, id logicalcluster.Name, populated bool, await controller.Await) error {
+	cluster := m.Directory.Cluster(id)
+	if cluster == nil || cluster.Deleting {
+		return nil
+	}
+	types, _ := m.lineageOf(cluster, await) // a type that is gone asks for nothing
+	selfKey := storage.LogicalClusters.Key(id, "", corev1alpha1.LogicalClusterName)
+	var holdsUp bool
+	if cluster.Phase == corev1alpha1.LogicalClusterPhaseInitializing {
+		self, err := storage.LogicalClusters.Decode(m.Store.Get(selfKey))
+		if self == nil {
+			return err
+		}
+		holdsUp = slices.Contains(self.Status.Initializers, tenancyv1alpha1.WorkspaceAPIBindingsInitializer)
+	}
+	types = slices.DeleteFunc(m.usable(id, types), func(t *pinnedType) bool { return populated && !holdsUp && !t.maintains() })
+
+	var pending []string
+	for _, wanted := range m.defaultBindings(types, await) {
+		if wanted.unavailable() {
+			pending = append(pending, wanted.Path+":"+wanted.Name)
+			continue
+		}
+		if wanted.maintained {
+			await(storage.Bindings.Prefix(id, ""))
+		}
+		if _, err := m.Store.Do(ctx, func(txn *storage.Txn) error {
+			return m.Exports.BindDefault(txn, id, wanted.ExportBindingReference, wanted.export)
+		}); err != nil {
+			return err
+		}
+	}
+	if !holdsUp {
+		return nil
+	}
+	return storage.LogicalClusters.Update(ctx, m.Store, selfKey, func(txn *storage.Txn, self *corev1alpha1.LogicalCluster) error {
+		if len(pending) > 0 {
+			conditions.MarkFalse(self, tenancyv1alpha1.WorkspaceAPIBindingsInitialized, tenancyv1alpha1.WorkspaceInitializedWaitingOnAPIBindings,
+				conditionsv1alpha1.ConditionSeverityWarning, "waiting for the APIExports [%s] to exist, with an identity and all their schemas", status.List(pending))
+		} else {
+			conditions.MarkTrue(self, tenancyv1alpha1.WorkspaceAPIBindingsInitialized)
+			self.Status.Initializers = slices.DeleteFunc(self.Status.Initializers, func(entry corev1alpha1.LogicalClusterInitializer) bool {
+				return entry == tenancyv1alpha1.WorkspaceAPIBindingsInitializer
+			})
+		}
+		return publish(txn, self)
+	})
+}

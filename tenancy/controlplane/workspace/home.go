@@ -1,0 +1,75 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/controller"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+var notAlphanumeric = regexp.MustCompile(`[^a-z0-9]+`)
+
+// homePath is user:<name>. A name that cannot stand in a path is followed by
+// two hyphens and its hash, and so is one that could pass for such a name.
+func homePath(user string) logicalcluster.Path {
+	label := user
+	if len(validation.IsDNS1123Label(user)) > 0 || strings.Contains(user, "--") {
+		readable := fmt.Sprintf("%.30s", notAlphanumeric.ReplaceAllString(strings.ToLower(user), "-"))
+		label = cmp.Or(strings.Trim(readable, "-"), "user") + "--" + directory.Digest(user)[:24]
+	}
+	return directory.Homes.Join(label)
+}
+
+// home makes the caller's home workspace if need be, and describes it. It has
+// no parent, and so no stored Workspace.
+func (m *Manager) home(ctx context.Context) (*tenancyv1alpha1.Workspace, error) {
+	caller, _ := request.UserFrom(ctx)
+	if tenancy.ClusterFrom(ctx) != tenancy.Root || tenancy.AddressFrom(ctx).Service != tenancy.WorkspaceService {
+		return nil, apierrors.NewNotFound(storage.Workspaces.Resource(), "~")
+	}
+	if authz.IsAccountName(caller.GetName()) || authz.IsConfined(caller) {
+		return nil, status.Forbidden("a service account, or a user whom a tenant impersonates, has no home workspace")
+	}
+	// The ID follows from the path, so that requests that race make one workspace.
+	path, homeType := homePath(caller.GetName()), builtinType("home")
+	id := directory.HomeID(path)
+	var self *corev1alpha1.LogicalCluster
+	_, err := m.Store.Do(ctx, func(txn *storage.Txn) error {
+		self, _ = storage.LogicalClusters.Get(txn, id, "", corev1alpha1.LogicalClusterName) // an unreadable one is made anew
+		if self != nil {
+			self.Status.URL = m.url(path)
+			txn.Then(func(ctx context.Context) error { return m.finishPopulating(ctx, id, controller.Never) })
+			return storage.LogicalClusters.Put(txn, id, self)
+		}
+		self = m.newLogicalCluster(path, homeType)
+		self.Spec.CreatedBy = new(corev1alpha1.OwnerUserInfo{Username: caller.GetName(), UID: caller.GetUID(), Groups: caller.GetGroups()})
+		types, _ := m.lineage(tenancy.Root, string(homeType.Name), m.trusting(func() *corev1alpha1.LogicalCluster { return self }), controller.Never) // a type that is gone asks for nothing
+		m.addInitializers(self, types)
+		return m.populate(txn, id, self)
+	})
+	if err != nil {
+		return nil, err
+	}
+	home := &tenancyv1alpha1.Workspace{
+		ObjectMeta: metav1.ObjectMeta{Name: path.Base(), UID: self.UID, CreationTimestamp: self.CreationTimestamp},
+		Spec:       tenancyv1alpha1.WorkspaceSpec{Type: &homeType, Cluster: id.String()},
+	}
+	reflectStatus(home, self)
+	return home, nil
+}

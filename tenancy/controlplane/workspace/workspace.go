@@ -1,0 +1,193 @@
+package workspace
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
+	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/controller"
+	"github.com/warren-gateway/warren/tenancy/apis/registry"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+const (
+	ownerAnnotation = tenancyv1alpha1.ExperimentalWorkspaceOwnerAnnotationKey
+	// typeHomeAnnotation carries the ID of the type's workspace from the step of a
+	// create that chooses the type to those that act on it. It is never stored.
+	typeHomeAnnotation = "tenancy.warren.dev/type-cluster"
+)
+
+// requiredGroupsField is how a refusal names the annotation.
+const requiredGroupsField = "the annotation " + tenancy.RequiredGroupsAnnotation
+
+// Workspaces describes Workspaces.
+func (m *Manager) Workspaces() *registry.Kind[*tenancyv1alpha1.Workspace] {
+	kind := kcpapi.NewKind[*tenancyv1alpha1.Workspace](tenancyv1alpha1.SchemeGroupVersion, "workspaces", &tenancyv1alpha1.WorkspaceList{})
+	kind.ShortNames, kind.ValidName = []string{"ws"}, apivalidation.NameIsDNSLabel
+	kind.Validate = func(_ context.Context, workspace, old *tenancyv1alpha1.Workspace) field.ErrorList {
+		spec := field.NewPath("spec")
+		errs := validateTypeReference(spec.Child("type"), workspace.Spec.Type)
+		if location := workspace.Spec.Location; location != nil {
+			errs = append(errs, metavalidation.ValidateLabelSelector(location.Selector, metavalidation.LabelSelectorValidationOptions{}, spec.Child("location", "selector"))...)
+		}
+		if old == nil {
+			return errs
+		}
+		return slices.Concat(errs, apivalidation.ValidateImmutableField(workspace.Spec.Type, old.Spec.Type, spec.Child("type")),
+			apivalidation.ValidateImmutableField(workspace.Spec.Mount, old.Spec.Mount, spec.Child("mount")))
+	}
+	kind.Columns = []registry.Column[*tenancyv1alpha1.Workspace]{
+		{Name: "Type", Text: func(w *tenancyv1alpha1.Workspace) string {
+			if w.Spec.Type == nil {
+				return ""
+			}
+			return string(w.Spec.Type.Name)
+		}},
+		{Name: "Region", Text: func(w *tenancyv1alpha1.Workspace) string { return w.Labels["region"] }},
+		{Name: "Phase", Text: func(w *tenancyv1alpha1.Workspace) string { return string(w.Status.Phase) }},
+		{Name: "URL", Text: func(w *tenancyv1alpha1.Workspace) string { return w.Spec.URL }},
+	}
+	kind.Container = true
+	kind.Subresources = []registry.Subresource[*tenancyv1alpha1.Workspace]{registry.ServerStatus[*tenancyv1alpha1.Workspace]()}
+	kind.Prepare = m.prepare
+	kind.Check = m.checkCreate
+	kind.Computed = map[string]func(context.Context) (*tenancyv1alpha1.Workspace, error){"~": m.home}
+	kind.Commit = func(ctx context.Context, txn *storage.Txn, workspace, old *tenancyv1alpha1.Workspace) error {
+		defer tenancy.Annotate(workspace, typeHomeAnnotation, "")
+		if old == nil && workspace.Spec.Mount == nil {
+			return m.create(ctx, txn, tenancy.ClusterFrom(ctx), workspace)
+		}
+		return m.reconcile(txn, tenancy.ClusterFrom(ctx), workspace, controller.Never)
+	}
+	kind.Controllers = []controller.Controller{controller.For(m.Store, storage.Workspaces, m.reconcileAndPopulate)}
+	kind.Authorized = func(_ context.Context, w *tenancyv1alpha1.Workspace) registry.Values {
+		return registry.Values{"spec.type": w.Spec.Type, "spec.mount": w.Spec.Mount, requiredGroupsField: w.Annotations[tenancy.RequiredGroupsAnnotation]}
+	}
+	return kind
+}
+
+func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.Workspace) {
+	if old != nil {
+		workspace.Spec.Cluster, workspace.Spec.URL = old.Spec.Cluster, old.Spec.URL
+		if wanted := workspace.Spec.Type; wanted == nil || wanted.Name == old.Spec.Type.Name && wanted.Path == "" {
+			workspace.Spec.Type = old.Spec.Type
+		}
+		keepAnnotations(workspace, old, ownerAnnotation, tenancy.PathAnnotation, tenancy.RequiredGroupsAnnotation)
+		metav1.SetMetaDataLabel(&workspace.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, string(old.Status.Phase))
+		return
+	}
+	parent := m.Directory.Cluster(tenancy.ClusterFrom(ctx))
+	if parent == nil {
+		return // checkCreate refuses
+	}
+	workspace.Spec.Cluster, workspace.Spec.URL = newID(), m.url(parent.Path.Join(workspace.Name))
+	if workspace.Spec.Mount != nil {
+		workspace.Spec.Cluster = ""
+	}
+	tenancy.Annotate(workspace, tenancy.PathAnnotation, "")
+	caller, _ := request.UserFrom(ctx)
+	owner, _ := json.Marshal(authz.Describe(authz.KnownIn(parent.ID, caller))) // strings always encode
+	tenancy.Annotate(workspace, ownerAnnotation, string(owner))
+	if workspace.Annotations[tenancy.RequiredGroupsAnnotation] == "" || !authz.IsServerAdmin(caller) {
+		tenancy.Annotate(workspace, tenancy.RequiredGroupsAnnotation, parent.RequiredGroups)
+	}
+	var home logicalcluster.Name
+	workspace.Spec.Type, home = m.completeType(caller, parent, workspace.Spec.Type)
+	types, err := m.usableLineage(caller, home, *workspace.Spec.Type)
+	if errors.Is(err, errUnavailable) {
+		home = "" // checkCreate must refuse even if that has changed by then, as the labels would be missing
+	}
+	tenancy.Annotate(workspace, typeHomeAnnotation, home.String())
+	for _, t := range types {
+		workspace.Labels = labels.Merge(t.Spec.AdditionalWorkspaceLabels, workspace.Labels)
+	}
+	delete(workspace.Labels, tenancyv1alpha1.WorkspacePhaseLabel) // it has no phase until it is stored
+}
+
+func keepAnnotations(object, old metav1.Object, keys ...string) {
+	for _, key := range keys {
+		tenancy.Annotate(object, key, old.GetAnnotations()[key])
+	}
+}
+
+// reconcileAndPopulate is for the controller alone, so that nothing inside a child
+// can fail or slow its parent's write of the Workspace.
+func (m *Manager) reconcileAndPopulate(txn *storage.Txn, parent logicalcluster.Name, workspace *tenancyv1alpha1.Workspace, await controller.Await) error {
+	if workspace.Spec.Mount == nil && workspace.DeletionTimestamp == nil {
+		txn.Then(func(ctx context.Context) error {
+			return m.finishPopulating(ctx, logicalcluster.Name(workspace.Spec.Cluster), await)
+		})
+	}
+	return m.reconcile(txn, parent, workspace, await)
+}
+
+// reconcile keeps a Workspace and its LogicalCluster in step.
+func (m *Manager) reconcile(txn *storage.Txn, parent logicalcluster.Name, workspace *tenancyv1alpha1.Workspace, await controller.Await) error {
+	if workspace.Spec.Mount != nil {
+		m.reconcileMount(parent, workspace)
+		return nil
+	}
+	id := logicalcluster.Name(workspace.Spec.Cluster)
+	self, err := storage.LogicalClusters.Get(txn, id, "", corev1alpha1.LogicalClusterName)
+	if storage.IsUnreadable(err) {
+		self, err = m.rebuild(txn, parent, workspace)
+	}
+	if self == nil {
+		return err // it is gone, and the Workspace only waits for its own finalizers
+	}
+	if workspace.DeletionTimestamp != nil {
+		storage.MarkDeleted(self)
+		m.dropOrphanedTerminators(self, await)
+	}
+	self.Status.URL = m.url(logicalcluster.NewPath(self.Annotations[tenancy.PathAnnotation]))
+	derivePhase(self)
+	reflectStatus(workspace, self)
+	return storage.LogicalClusters.Put(txn, id, self)
+}
+
+func reflectStatus(workspace *tenancyv1alpha1.Workspace, self *corev1alpha1.LogicalCluster) {
+	workspace.Spec.URL, workspace.Status.Phase = self.Status.URL, self.Status.Phase
+	workspace.Status.Initializers, workspace.Status.Terminators = self.Status.Initializers, self.Status.Terminators
+	metav1.SetMetaDataLabel(&workspace.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, string(self.Status.Phase))
+	conditions.MarkTrue(workspace, tenancyv1alpha1.WorkspaceScheduled)
+	if pending := self.Status.Initializers; len(pending) > 0 {
+		conditions.MarkFalse(workspace, tenancyv1alpha1.WorkspaceInitialized, tenancyv1alpha1.WorkspaceInitializedInitializerExists,
+			conditionsv1alpha1.ConditionSeverityInfo, "waiting for the initializers %v", pending)
+	} else {
+		conditions.MarkTrue(workspace, tenancyv1alpha1.WorkspaceInitialized)
+	}
+	if bindings := conditions.Get(self, tenancyv1alpha1.WorkspaceAPIBindingsInitialized); bindings != nil {
+		conditions.Set(workspace, bindings)
+	}
+}
+
+// reconcileMount is both create and reconcile for a mounted Workspace, which has no
+// LogicalCluster. It starts as Ready, and from then on probes set its phase.
+func (m *Manager) reconcileMount(parentID logicalcluster.Name, workspace *tenancyv1alpha1.Workspace) {
+	if parent := m.Directory.Cluster(parentID); parent != nil {
+		workspace.Spec.URL = m.url(parent.Path.Join(workspace.Name))
+	}
+	switch {
+	case workspace.DeletionTimestamp != nil:
+		workspace.Status.Phase = corev1alpha1.LogicalClusterPhaseDeleting
+	case workspace.Status.Phase == "":
+		workspace.Status.Phase = corev1alpha1.LogicalClusterPhaseReady
+	}
+	metav1.SetMetaDataLabel(&workspace.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, string(workspace.Status.Phase))
+}

@@ -1,0 +1,150 @@
+package storage
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"path"
+	"reflect"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/klog/v2"
+
+	"github.com/warren-gateway/warren/tenancy/bounds"
+	"github.com/warren-gateway/warren/tenancy/status"
+)
+
+// maxReadableDepth leaves room for a list or a review within the 10,000 levels that Go's JSON parser takes.
+const maxReadableDepth = 9_900
+
+// The flags of a [Record].
+const (
+	// sound is set once clients are known to be able to parse the value. Every write checks that.
+	sound uint32 = 1 << iota
+	reported
+	unreadable
+)
+
+// UnreadableError is the error for a stored value that cannot be decoded.
+type UnreadableError struct {
+	Key   string
+	Cause error
+}
+
+func (e *UnreadableError) Error() string {
+	place := PlaceOf(e.Key)
+	if place.Collection == "" {
+		return fmt.Sprintf("the stored value of %s cannot be read: %v", e.Key, e.Cause)
+	}
+	return fmt.Sprintf("the stored value of %s %q in workspace %s cannot be read, and can only be deleted: %.200v",
+		place.Collection.Resource(), path.Join(place.Namespace, place.Name), place.Cluster, e.Cause)
+}
+
+// Status makes the error an API status.
+func (e *UnreadableError) Status() metav1.Status {
+	return status.New(http.StatusInternalServerError, metav1.StatusReasonStoreReadError, "%s", e.Error()).ErrStatus
+}
+
+// IsUnreadable reports whether an error is an [UnreadableError].
+func IsUnreadable(err error) bool { return errors.As(err, new(*UnreadableError)) }
+
+// Read gives a record's value to decode, which must start afresh each time. If
+// that fails it tries again without the managedFields, which an object can do
+// without. A value that is damaged either way is logged and counted, once.
+func (r *Record) Read(decode func(value []byte) error) error {
+	try := func(value []byte) error {
+		if !r.is(sound) && isJSON(value) && bounds.Measure(value).Depth > maxReadableDepth {
+			return bounds.ErrTooDeep
+		}
+		return decode(value)
+	}
+	err := try(r.Value)
+	if err == nil {
+		return nil
+	}
+	bare, stripErr := withoutManagedFields(r.Value)
+	salvaged := stripErr == nil && try(bare) == nil
+	if r.flags.Or(reported)&reported == 0 {
+		klog.ErrorS(err, "A stored value is damaged", "key", r.Key, "servedWithoutManagedFields", salvaged)
+		if r.damaged != nil {
+			r.damaged.Add(1)
+		}
+	}
+	if salvaged {
+		return nil
+	}
+	r.flags.Or(unreadable)
+	return &UnreadableError{Key: r.Key, Cause: err}
+}
+
+// Serve is [Record.Read] for a value that goes to a client. decode returns its object.
+func (r *Record) Serve(decode func(value []byte) (runtime.Object, error)) (object runtime.Object, err error) {
+	err = r.Read(func(value []byte) (err error) {
+		if object, err = decode(value); err != nil || r.is(sound) {
+			return err
+		}
+		shape, err := AsClientsSee(value, object)
+		if err == nil && shape.Depth > maxReadableDepth {
+			err = bounds.ErrTooDeep
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	switch r.flags.Load() {
+	case 0:
+		r.flags.Or(sound)
+	case sound:
+	default:
+		r.flags.And(^unreadable) // a custom object can be readable again under another schema
+	}
+	return object, nil
+}
+
+// Unreadable reports whether a read of the record has failed.
+func (r *Record) Unreadable() bool { return r.is(unreadable) }
+
+func (r *Record) is(flag uint32) bool { return r.flags.Load()&flag != 0 }
+
+// Damaged counts the stored values that have been found damaged since the start.
+func (s *Store) Damaged() int64 { return s.damaged.Load() }
+
+// AsClientsSee returns the shape of the JSON that clients get for a stored value,
+// or why they could not parse it. Protobuf holds more than JSON can, such as the
+// year 10000, and a custom object's metadata is parsed more strictly than the rest.
+func AsClientsSee(value []byte, decoded runtime.Object) (bounds.Shape, error) {
+	var err error
+	if _, custom := decoded.(runtime.Unstructured); custom {
+		err = utiljson.Unmarshal(value, &metav1.PartialObjectMetadata{})
+	} else if !isJSON(value) {
+		if value, err = json.Marshal(decoded); err == nil {
+			err = utiljson.Unmarshal(value, reflect.New(reflect.TypeOf(decoded).Elem()).Interface())
+		}
+	}
+	return bounds.Measure(value), err
+}
+
+func withoutManagedFields(value []byte) ([]byte, error) {
+	var object struct {
+		Metadata struct {
+			metav1.ObjectMeta
+			ManagedFields json.RawMessage `json:"managedFields"` // hides those in ObjectMeta
+		} `json:"metadata"`
+	}
+	if isJSON(value) {
+		if err := utiljson.Unmarshal(value, &object); err != nil {
+			return nil, err
+		}
+		return replaceJSONMetadata(value, &object.Metadata.ObjectMeta)
+	}
+	var partial metav1.PartialObjectMetadata
+	if err := partial.Unmarshal(value); err != nil {
+		return nil, err
+	}
+	partial.ManagedFields = nil
+	return replaceProtobufMetadata(value, &partial.ObjectMeta)
+}

@@ -1,0 +1,135 @@
+package storage
+
+import (
+	"context"
+	"reflect"
+	"strconv"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/warren-gateway/warren/tenancy"
+)
+
+// Object is a pointer to an API type.
+type Object interface {
+	comparable
+	runtime.Object
+	metav1.Object
+}
+
+// New returns an empty object.
+func New[T Object]() T {
+	return reflect.New(reflect.TypeFor[T]().Elem()).Interface().(T)
+}
+
+// Reader is the [Store], or a [Txn] that is to depend on what it reads.
+type Reader interface {
+	Get(key string) *Record
+}
+
+// Table is the server's own access to one built-in resource. It passes no
+// authorization, admission or validation.
+type Table[T Object] struct {
+	Collection
+}
+
+// TableOf returns the table of a built-in resource.
+func TableOf[T Object](group, resource string) Table[T] {
+	return Table[T]{Builtin(schema.GroupResource{Group: group, Resource: resource})}
+}
+
+// Decode returns a new copy of a record's object, or nil for a nil record.
+// Its only error is an [UnreadableError].
+func (Table[T]) Decode(record *Record) (T, error) {
+	var none T
+	if record == nil {
+		return none, nil
+	}
+	object := New[T]()
+	if err := record.Read(func(value []byte) error { return decodeAfresh(value, object) }); err != nil {
+		return none, err
+	}
+	object.SetResourceVersion(strconv.FormatInt(record.Revision, 10))
+	return object, nil
+}
+
+// Get returns an object, or nil if there is none.
+func (t Table[T]) Get(from Reader, cluster logicalcluster.Name, namespace, name string) (T, error) {
+	return t.Decode(from.Get(t.Key(cluster, namespace, name)))
+}
+
+// List returns a workspace's objects, or those in one of its namespaces.
+func (t Table[T]) List(from *Store, cluster logicalcluster.Name, namespace string) ([]T, error) {
+	records, _ := from.Scan(Range{Prefix: t.Prefix(cluster, namespace)})
+	objects := make([]T, len(records))
+	for i, record := range records {
+		var err error
+		if objects[i], err = t.Decode(record); err != nil {
+			return nil, err
+		}
+	}
+	return objects, nil
+}
+
+// Put creates or replaces an object, and fills in the metadata that every object has.
+func (t Table[T]) Put(txn *Txn, cluster logicalcluster.Name, object T) error {
+	if object.GetUID() == "" {
+		object.SetUID(uuid.NewUUID())
+		object.SetCreationTimestamp(metav1.Now())
+	}
+	object.SetResourceVersion("")
+	tenancy.Annotate(object, logicalcluster.AnnotationKey, cluster.String())
+	value, err := runtime.Encode(Codec{}, object)
+	if err != nil {
+		return err
+	}
+	return txn.PutWith(reserveOf(object), t.Key(cluster, object.GetNamespace(), object.GetName()), value, 0)
+}
+
+// Add creates an object unless there is one of that name.
+func (t Table[T]) Add(txn *Txn, cluster logicalcluster.Name, object T) error {
+	if txn.Get(t.Key(cluster, object.GetNamespace(), object.GetName())) != nil {
+		return nil
+	}
+	return t.Put(txn, cluster, object)
+}
+
+// Update lets edit change the object at a key, if there is one, and add to the
+// transaction. Nothing is written if nothing changes. The object grows only while its workspace has room.
+func (t Table[T]) Update(ctx context.Context, s *Store, key string, edit func(*Txn, T) error) error {
+	_, err := s.Do(ctx, func(txn *Txn) error {
+		record := txn.Get(key)
+		if record == nil {
+			return nil
+		}
+		object, err := t.Decode(record)
+		if err != nil {
+			return err
+		}
+		if err := edit(txn, object); err != nil || txn.Writes(key) {
+			return err
+		}
+		if err := t.Put(txn, record.Cluster, object); err != nil || !txn.Writes(key) || object.GetDeletionTimestamp() != nil {
+			return err
+		}
+		written := txn.writes[len(txn.writes)-1]
+		return s.guardGrowth(record.Cluster, len(written.value)-len(record.Value), controllerSlack)
+	})
+	return err
+}
+
+// MarkDeleted records that an object is being deleted, unless that is known.
+func MarkDeleted(object metav1.Object) {
+	if object.GetDeletionTimestamp() != nil {
+		return
+	}
+	object.SetDeletionTimestamp(new(metav1.Now()))
+	object.SetDeletionGracePeriodSeconds(new(int64))
+	if generation := object.GetGeneration(); generation > 0 {
+		object.SetGeneration(generation + 1)
+	}
+}
