@@ -27,7 +27,7 @@ groups:
           or (apiserver_request_total{job="warren", code="507"} unless apiserver_request_total{job="warren", code="507"} offset 10m)
         labels: {severity: critical}
         annotations:
-          summary: etcd has filled its quota, and writes are refused. See "When etcd is full" in docs/operations.md.
+          summary: etcd has filled its quota, and writes are refused. See "When etcd is full" in docs/guides/backup.md.
       - alert: WarrenDamagedValues
         expr: warren_damaged_values_total{job="warren"} > 0
         labels: {severity: warning}

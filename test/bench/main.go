@@ -1,6 +1,6 @@
 // Bench measures warren beside kube-apiserver and its etcd, and prints the
-// tables of docs/performance.md. It starts every server itself, on loopback,
-// and reads their CPU time and memory from /proc, so it needs Linux.
+// tables of docs/reference/performance.md. It starts every server itself, on
+// loopback, and reads their CPU time and memory from /proc, so it needs Linux.
 //
 // A slow result is reported, never an error. A wrong answer is one.
 package main

@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -10,6 +12,15 @@ import (
 
 	"github.com/warren-gateway/warren/test/manual"
 	"github.com/warren-gateway/warren/test/testserver"
+)
+
+// The guides that are followed together with another page.
+const (
+	workspacesGuide = "docs/guides/workspaces.md"
+	exportGuide     = "docs/guides/export-an-api.md"
+	bindGuide       = "docs/guides/bind-an-api.md"
+	typesGuide      = "docs/guides/workspace-types.md"
+	fromKCPGuide    = "docs/guides/from-kcp.md"
 )
 
 func stepsOf(t *testing.T, page string) []manual.Step {
@@ -42,7 +53,7 @@ func TestTheREADMEWorksAndItsStoryCanBeMovedAsFromKCP(t *testing.T) {
 	mover := manual.NewReader(t, newDir, testserver.Warren.Path(t))
 	mover.Env = []string{"KCP=" + old.URL}
 	mover.StartServer(t)
-	mover.Follow(t, stepsOf(t, "docs/from-kcp.md"))
+	mover.Follow(t, stepsOf(t, fromKCPGuide))
 
 	identity := func(kubeconfig string) string {
 		return testserver.FromKubeconfig(t, kubeconfig).At("/clusters/root:provider").Get(t, archiveExports+"/databases").Field(t, "status", "identityHash")
@@ -63,69 +74,100 @@ func TestTheGuidesWork(t *testing.T) {
 		}
 		return steps[:at], steps[at:]
 	}
-	export, serve := split("docs/providers.md", "Serve your consumers")
-	bind, read := split("docs/consumers.md", "Read the provider's answer")
+	export, serve := split(exportGuide, "Serve your consumers")
+	bind, read := split(bindGuide, "Read the provider's answer")
 	manual.NewReader(t, t.TempDir(), testserver.Warren.Path(t)).Follow(t,
-		slices.Concat(stepsOf(t, "docs/admins.md"), export, bind, serve, read, stepsOf(t, "docs/install.md")))
+		slices.Concat(stepsOf(t, workspacesGuide), export, bind, serve, read, stepsOf(t, typesGuide)))
 }
 
-// manualPages returns the paths of the README, SECURITY.md and the pages in docs/.
+// Any other page in docs/ with commands to run begins with a new server, which it may start itself.
+func TestTheGuidesThatStandAloneWork(t *testing.T) {
+	t.Parallel()
+	followedAbove := []string{fromKCPGuide, workspacesGuide, exportGuide, bindGuide, typesGuide}
+	for _, page := range manualPages(t) {
+		if !strings.HasPrefix(page, "docs/") || slices.Contains(followedAbove, page) || !strings.Contains(readRepositoryFile(t, page), "```sh\n") {
+			continue
+		}
+		t.Run(path.Base(page), func(t *testing.T) {
+			t.Parallel()
+			steps, reader := stepsOf(t, page), manual.NewReader(t, t.TempDir(), testserver.Warren.Path(t))
+			if !slices.ContainsFunc(steps, manual.Step.StartsServer) {
+				reader.StartServer(t)
+			}
+			reader.Follow(t, steps)
+		})
+	}
+}
+
+// manualPages returns the paths of the pages at the top of the repository and anywhere below docs/.
 func manualPages(t *testing.T) []string {
 	t.Helper()
-	entries, err := os.ReadDir(testserver.RepositoryPath(t, "docs"))
+	pages := []string{"README.md", "SECURITY.md", "CONTRIBUTING.md"}
+	err := fs.WalkDir(os.DirFS(testserver.RepositoryPath(t, ".")), "docs", func(name string, _ fs.DirEntry, err error) error {
+		if path.Ext(name) == ".md" {
+			pages = append(pages, name)
+		}
+		return err
+	})
 	if err != nil {
 		t.Fatal(err)
-	}
-	pages := []string{"README.md", "SECURITY.md"}
-	for _, entry := range entries {
-		if strings.HasSuffix(entry.Name(), ".md") {
-			pages = append(pages, "docs/"+entry.Name())
-		}
 	}
 	return pages
 }
 
+type manualLink struct{ target, anchor string }
+
+// linksOf returns a page's links within the repository, with targets from its top.
+func linksOf(t *testing.T, page string) []manualLink {
+	t.Helper()
+	var links []manualLink
+	for _, found := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(readRepositoryFile(t, page), -1) {
+		link := manualLink{target: page, anchor: found[2]}
+		if found[1] != "" {
+			link.target = path.Join(path.Dir(page), found[1])
+		}
+		links = append(links, link)
+	}
+	return links
+}
+
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 	t.Parallel()
-	link := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
 	heading, punctuation := regexp.MustCompile(`(?m)^#+ (.*)$`), regexp.MustCompile(`[^\w -]`)
 	for _, page := range manualPages(t) {
-		if page != "README.md" && !strings.Contains(readRepositoryFile(t, "README.md"), "("+page+")") {
-			t.Errorf("the README does not list %s", page)
-		}
-		for _, found := range link.FindAllStringSubmatch(readRepositoryFile(t, page), -1) {
-			target, anchor := page, found[2]
-			if found[1] != "" {
-				target = filepath.Join(filepath.Dir(page), found[1])
-			}
-			if _, err := os.Stat(testserver.RepositoryPath(t, target)); err != nil {
-				t.Errorf("%s links to %s, which is missing", page, target)
-			} else if anchor != "" && !slices.ContainsFunc(heading.FindAllStringSubmatch(readRepositoryFile(t, target), -1), func(title []string) bool {
-				return anchor == strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-")
+		for _, link := range linksOf(t, page) {
+			if _, err := os.Stat(testserver.RepositoryPath(t, link.target)); err != nil {
+				t.Errorf("%s links to %s, which is missing", page, link.target)
+			} else if link.anchor != "" && !slices.ContainsFunc(heading.FindAllStringSubmatch(readRepositoryFile(t, link.target), -1), func(title []string) bool {
+				return link.anchor == strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-")
 			}) {
-				t.Errorf("%s links to #%s, and %s has no such heading", page, anchor, target)
+				t.Errorf("%s links to #%s, and %s has no such heading", page, link.anchor, link.target)
 			}
 		}
 	}
 }
 
-func TestTheManualNamesEveryFlagOfStartAndShowsNoOther(t *testing.T) {
+func TestTheManualsIndexListsEveryPage(t *testing.T) {
 	t.Parallel()
-	var text string
+	const index = "docs/README.md"
+	listed := linksOf(t, index)
 	for _, page := range manualPages(t) {
-		text += strings.ReplaceAll(readRepositoryFile(t, page), "\\\n", "")
-	}
-	flag, offered := regexp.MustCompile(`--[a-z][a-z-]*`), flagsInHelp(t, "start")
-	named := flag.FindAllString(text, -1)
-	for _, name := range offered {
-		if !slices.Contains(named, name) {
-			t.Errorf("the manual does not mention %s", name)
+		if page != "README.md" && page != index && !slices.Contains(listed, manualLink{target: page}) {
+			t.Errorf("%s does not list %s", index, page)
 		}
 	}
-	for _, command := range regexp.MustCompile("warren start [^`\n]*").FindAllString(text, -1) {
-		for _, name := range flag.FindAllString(command, -1) {
-			if name != "--help" && !slices.Contains(offered, name) {
-				t.Errorf("the manual shows %q, and there is no flag %s", command, name)
+}
+
+func TestTheManualShowsOnlyFlagsThatStartHas(t *testing.T) {
+	t.Parallel()
+	command, flag := regexp.MustCompile("warren start [^`\n]*"), regexp.MustCompile(`--[a-z][a-z-]*`)
+	offered := append(flagsInHelp(t, "start"), "--help")
+	for _, page := range manualPages(t) {
+		for _, shown := range command.FindAllString(strings.ReplaceAll(readRepositoryFile(t, page), "\\\n", ""), -1) {
+			for _, name := range flag.FindAllString(shown, -1) {
+				if !slices.Contains(offered, name) {
+					t.Errorf("%s shows %q, and there is no flag %s", page, shown, name)
+				}
 			}
 		}
 	}

@@ -56,7 +56,7 @@ func TestTheArchiveRunsTheREADME(t *testing.T) {
 	}
 	run(t, elsewhere, nil, "tar", "-xzf", filepath.Join(dist, name+".tar.gz"))
 	unpacked := filepath.Join(elsewhere, name)
-	for _, file := range []string{"LICENSE", "docs/install.md", "config/deploy/warren.service"} {
+	for _, file := range []string{"LICENSE", "docs/guides/install.md", "config/deploy/warren.service"} {
 		if _, err := os.Stat(filepath.Join(unpacked, file)); err != nil {
 			t.Error(err)
 		}

@@ -2,7 +2,8 @@
 //
 // A block fenced as sh is run; one that is only indented is not. A block fenced
 // as text holds lines that the block before it must print, in which … stands
-// for anything. If it starts with "error:", that block must fail.
+// for anything. If it starts with "error:", that block must fail. A block that
+// is one line of `warren start` leaves a server running for those after it.
 //
 // It is not for use outside warren.
 package manual
@@ -19,8 +20,8 @@ import (
 	"github.com/warren-gateway/warren/test/testserver"
 )
 
-// defaultURL is where the pages say that the server is. Here it takes a free port.
-const defaultURL = "https://127.0.0.1:6443"
+// defaultPort is where the pages say that the server is. Here it takes a free port.
+const defaultPort = "6443"
 
 // A Step is one block of commands.
 type Step struct {
@@ -29,7 +30,13 @@ type Step struct {
 	commands, output string
 }
 
-var pagePart = regexp.MustCompile("(?ms)^#+ ([^\n]*)$|^```(\\w*)\n(.*?)^```$")
+var (
+	pagePart     = regexp.MustCompile("(?ms)^#+ ([^\n]*)$|^```(\\w*)\n(.*?)^```$")
+	startCommand = regexp.MustCompile(`^warren start( .*)?\n$`)
+)
+
+// StartsServer reports whether the step is a `warren start`.
+func (s Step) StartsServer() bool { return startCommand.MatchString(s.commands) }
 
 // Steps returns those of a page, which must have some.
 func Steps(t *testing.T, path string) []Step {
@@ -73,9 +80,9 @@ func NewReader(t *testing.T, dir, warren string) *Reader {
 }
 
 // StartServer does as `warren start` in a shell of its own.
-func (r *Reader) StartServer(t *testing.T) {
+func (r *Reader) StartServer(t *testing.T, flags ...string) {
 	t.Helper()
-	testserver.LaunchPath(t, r.warren, r.dir, "start", "--secure-port=0").AwaitReady(t)
+	testserver.LaunchPath(t, r.warren, r.dir, append([]string{"start", "--secure-port=0"}, flags...)...).AwaitReady(t)
 	r.URL = testserver.FromKubeconfig(t, filepath.Join(r.dir, ".warren", "admin.kubeconfig")).At("").URL()
 }
 
@@ -83,8 +90,8 @@ func (r *Reader) StartServer(t *testing.T) {
 func (r *Reader) Follow(t *testing.T, steps []Step) {
 	t.Helper()
 	for _, step := range steps {
-		if step.commands == "warren start\n" {
-			r.StartServer(t)
+		if step.StartsServer() {
+			r.StartServer(t, strings.Fields(step.commands)[2:]...)
 			continue
 		}
 		output, err := r.run(t, step.commands)
@@ -105,7 +112,7 @@ func (r *Reader) run(t *testing.T, commands string) (string, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), testserver.Timeout)
 	defer cancel()
 	shell := exec.CommandContext(ctx, "bash", "--norc", "-c",
-		"touch ~/variables; source ~/variables; set -euo pipefail\n"+strings.ReplaceAll(commands, defaultURL, r.URL)+"export -p >~/variables")
+		"touch ~/variables; source ~/variables; set -euo pipefail\n"+r.withPort(commands)+"export -p >~/variables")
 	path := []string{filepath.Dir(r.warren), filepath.Dir(testserver.Kubectl.Path(t)), os.Getenv("PATH")}
 	shell.Dir, shell.WaitDelay = r.dir, testserver.Timeout
 	shell.Env = append([]string{"HOME=" + r.home, "PATH=" + strings.Join(path, string(filepath.ListSeparator))}, r.Env...)
@@ -113,8 +120,16 @@ func (r *Reader) run(t *testing.T, commands string) (string, error) {
 	return string(output), err
 }
 
+// withPort puts the port of the reader's server in place of the default one.
+func (r *Reader) withPort(text string) string {
+	if r.URL == "" {
+		return text
+	}
+	return strings.ReplaceAll(text, defaultPort, r.URL[strings.LastIndex(r.URL, ":")+1:])
+}
+
 // pattern matches a whole line of output, however wide its columns are.
 func (r *Reader) pattern(line string) *regexp.Regexp {
-	words := strings.Fields(regexp.QuoteMeta(strings.ReplaceAll(line, defaultURL, r.URL)))
+	words := strings.Fields(regexp.QuoteMeta(r.withPort(line)))
 	return regexp.MustCompile(`(?m)^` + strings.ReplaceAll(strings.Join(words, " +"), "…", ".*") + ` *$`)
 }
