@@ -43,9 +43,10 @@ NODE_MODULES := test/javascript/node_modules/.package-lock.json
 build:
 	go build -o bin/warren ./cmd/warren
 
-# Run after adding a kind, or changing a type in package kcpapi.
+# Run after adding a kind or a flag, or changing a type in package kcpapi.
 generate:
 	go generate ./...
+	go test ./cmd/warren -run TestTheFlagReferenceIsCurrent -update
 
 # An archive for each platform. Without cgo the program needs no C library, and cross-compiles.
 dist:

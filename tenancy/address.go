@@ -182,3 +182,12 @@ func splitReference(reference string) (owner, name string) {
 	}
 	return reference[:colon], reference[colon+1:]
 }
+
+// TreeOf returns the child of root, or the home, that a path is or lies below. For root it is root.
+func TreeOf(path logicalcluster.Path) logicalcluster.Path {
+	top, below, _ := strings.Cut(path.String(), ":")
+	if name, _, _ := strings.Cut(below, ":"); name != "" {
+		return logicalcluster.NewPath(path.String()[:len(top)+1+len(name)])
+	}
+	return path
+}

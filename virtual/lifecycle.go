@@ -46,7 +46,7 @@ func Lifecycles(data *storage.Store, index *directory.Directory, rbac *authz.Aut
 			found.cluster, found.apis = tenancy.Wildcard, everywhere
 		} else if target := index.Resolve(address.Workspace); target != nil {
 			if self, _ := storage.LogicalClusters.Get(data, target.ID, "", corev1alpha1.LogicalClusterName); self != nil && found.waiting.Shows(nil, self) {
-				found.cluster, found.apis, found.target, found.creator = target.ID, target.APIs, target, self.Spec.CreatedBy
+				found.cluster, found.apis, found.target, found.creator = target.ID, target.APIs(), target, self.Spec.CreatedBy
 			}
 		}
 		return found

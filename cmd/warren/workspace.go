@@ -31,15 +31,16 @@ func newWorkspaceCommand() *cobra.Command {
 	})
 	export.Flags().StringVarP(&file, "file", "f", "", "archive `file` to write (default: the path, with _ for each colon, and .zip)")
 
-	var maxBytes int64
+	var limits archive.Limits
 	load := withArchiver(&cobra.Command{
 		Use: "import PATH -f FILE", Short: "Rebuild an archived workspace at a new path; run it again after an interruption",
 		Example: "  warren workspace import root:acme-copy -f acme.zip",
 	}, func(command *cobra.Command, server *archive.Server, path string) error {
-		return server.Import(command.Context(), file, path, maxBytes)
+		return server.Import(command.Context(), file, path, limits)
 	})
 	load.Flags().StringVarP(&file, "file", "f", "", "archive `file` to read, or a directory that one was unpacked into")
-	load.Flags().Int64Var(&maxBytes, "max-bytes", archive.DefaultMaxBytes, "most `bytes` that the archive may unpack to; all of it is held in memory")
+	load.Flags().Int64Var(&limits.MaxBytes, "max-bytes", archive.DefaultMaxBytes, "most `bytes` that the archive may unpack to; all of it is held in memory")
+	load.Flags().BoolVar(&limits.SelfContained, "self-contained", false, "refuse an archive that binds exports or uses types outside its own tree, which it would do with your rights")
 	cobra.CheckErr(load.MarkFlagRequired("file"))
 	return group("workspace", "Copy a tree of workspaces through the API", export, load)
 }

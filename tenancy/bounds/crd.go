@@ -37,7 +37,7 @@ func CheckCRD(at *field.Path, spec *crdSpec) *field.Error {
 			problem = field.Invalid(at, field.OmitValueType{}, err.Error())
 		}
 	}
-	patterns := patternBudget{left: maxPatternSteps, seen: map[string]bool{}}
+	budget := schemaBudget{left: maxPatternSteps, seen: map[string]bool{}}
 	for i, version := range spec.Versions {
 		at := at.Child("versions").Index(i)
 		if problem = cmp.Or(problem, count(at.Child("additionalPrinterColumns"), len(version.AdditionalPrinterColumns))); problem != nil {
@@ -52,7 +52,10 @@ func CheckCRD(at *field.Path, spec *crdSpec) *field.Error {
 		for _, scalePath := range scalePaths(version) {
 			path(at.Child("subresources", "scale"), scalePath)
 		}
-		if version.Schema != nil && !patterns.spend(version.Schema.OpenAPIV3Schema) {
+		if version.Schema != nil && !budget.spend(version.Schema.OpenAPIV3Schema) {
+			if budget.costlyRule != nil {
+				return field.Invalid(at.Child("schema"), field.OmitValueType{}, "a validation rule is refused: "+budget.costlyRule.Error())
+			}
 			return field.Invalid(at.Child("schema"), field.OmitValueType{}, "its patterns are too large to compile; use fewer, or smaller counts in {}")
 		}
 	}
@@ -82,13 +85,16 @@ func scalePaths(version apiextensionsv1.CustomResourceDefinitionVersion) []strin
 	return []string{scale.SpecReplicasPath, scale.StatusReplicasPath, *cmp.Or(scale.LabelSelectorPath, new(""))}
 }
 
-type patternBudget struct {
-	left int
-	seen map[string]bool
+type schemaBudget struct {
+	left  int
+	seen  map[string]bool
+	rules CEL
+	// costlyRule is set once the rules pass their bound.
+	costlyRule error
 }
 
-// spend reports whether the patterns in a schema, which may be nil, still fit.
-func (b *patternBudget) spend(s *schema) bool {
+// spend reports whether the patterns and rules in a schema, which may be nil, still fit.
+func (b *schemaBudget) spend(s *schema) bool {
 	if s == nil {
 		return true
 	}
@@ -98,6 +104,11 @@ func (b *patternBudget) spend(s *schema) bool {
 			if parsed, err := syntax.Parse(s.Pattern, syntax.Perl); err == nil { // validation describes a malformed one
 				b.left -= steps(parsed)
 			}
+		}
+	}
+	for _, rule := range s.XValidations {
+		if b.costlyRule = cmp.Or(b.rules.Check(rule.Rule), b.rules.Check(rule.MessageExpression)); b.costlyRule != nil {
+			return false
 		}
 	}
 	below := append(repeatedIn(s), s.Not)

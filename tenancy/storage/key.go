@@ -29,6 +29,11 @@ const (
 	// LocalIdentity takes the place of an export's identity hash for a workspace's own CRDs.
 	LocalIdentity = "local"
 	coreGroup     = "core"
+
+	// PrivateGroup is that of the collections that nothing serves. Their records go with their workspace, but
+	// do not count as its bytes: that number is shown to its tenant, and would tell what they hold.
+	PrivateGroup  = "internal.warren.dev"
+	privatePrefix = builtinPrefix + PrivateGroup + "/"
 )
 
 // Collection is the key prefix of one resource's objects in all workspaces.

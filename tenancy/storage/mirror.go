@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -198,6 +199,9 @@ func (s *Store) index(changes []*Change, finish func()) {
 		} else {
 			s.byKey.Delete(change.Old)
 			s.byCluster.Delete(change.Old)
+		}
+		if strings.HasPrefix(change.Record().Key, privatePrefix) {
+			continue
 		}
 		cluster := change.Record().Cluster
 		if s.bytes[cluster] += int64(change.New.Size() - change.Old.Size()); s.bytes[cluster] == 0 {

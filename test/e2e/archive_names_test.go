@@ -121,3 +121,17 @@ func TestASnapshotWithAHugeCredentialIsRefused(t *testing.T) {
 	file := writeTestFile(t, filepath.Join(t.TempDir(), "snapshot.zip"), packed.String())
 	wantText(t, runWarren(t, 1, "snapshot", "restore", file, "--root-directory", t.TempDir()), "ca.key is larger than")
 }
+
+func TestAnImportNamesWhatItBindsOutsideAndCanRefuseIt(t *testing.T) {
+	t.Parallel()
+	running := testserver.Start(t)
+	provider := accessProvider(t, running, "")
+	consumer, file := accessConsumer(t, provider), filepath.Join(t.TempDir(), "tree.zip")
+	runWarren(t, 0, "workspace", "export", consumer.Path, "-f", file, kubeconfigFlag(running))
+	wantText(t, runWarren(t, 1, "workspace", "import", "root:copy", "-f", file, "--self-contained", kubeconfigFlag(running)), provider.Path+":wildwest")
+	running.Root().Get(t, "/apis/tenancy.kcp.io/v1alpha1/workspaces/copy").Expect(t, http.StatusNotFound)
+	wantText(t, runWarren(t, 0, "workspace", "import", "root:copy", "-f", file, kubeconfigFlag(running)), "outside the archive", provider.Path+":wildwest")
+
+	runWarren(t, 0, "workspace", "export", provider.Path, "-f", file, kubeconfigFlag(running))
+	runWarren(t, 0, "workspace", "import", "root:whole", "-f", file, "--self-contained", kubeconfigFlag(running))
+}

@@ -168,3 +168,11 @@ func TestEvolutionOfACRDEndsItsWatches(t *testing.T) {
 	home.Do(t, http.MethodPatch, ranchCRDs+"/horses.stable.dev?fieldManager=test&force=true", ranchHorses("hooves")).Expect(t, http.StatusOK)
 	accessExpired(t, "changing the CRD", watch)
 }
+
+func TestAProviderCannotStopServingWhatIsBound(t *testing.T) {
+	t.Parallel()
+	r := newRanch(t)
+	unserved := strings.Replace(string(evolutionSchema("off", "cowboys", "Cowboy", "Namespaced", "v1")), "served: true", "served: false", 1)
+	r.provider.Create(t, accessSchemas, testserver.YAML(unserved))
+	apiRefused(t, r.evolve(t, "", "off.cowboys"), http.StatusUnprocessableEntity, "no version would be served")
+}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/warren-gateway/warren/server"
 	"github.com/warren-gateway/warren/test/testserver"
 )
 
@@ -67,4 +68,32 @@ func TestNamingAnIdentityShowsNothingOfItsExport(t *testing.T) {
 
 	accessGrant(t, owner, "alice", accessRule("bind", "apis.kcp.io", "apiexports"))
 	export("partner").Get(t, ranchCowboys).Expect(t, http.StatusOK)
+
+	// Neither an admin's label nor a rule that meets it proves the claim, but whoever may bind can.
+	unproven := func() string {
+		return claimer.Get(t, accessExports+"/stranger").Object(t).GetAnnotations()["apis.warren.dev/unproven-claims"]
+	}
+	if accessPatch(t, claimer.Client, accessExports+"/stranger", "metadata: {labels: {a: b}}").Expect(t, http.StatusOK); unproven() == "" {
+		t.Error("an admin's label has proven the claim")
+	}
+	if accessPatch(t, alice, accessExports+"/stranger", "metadata: {annotations: null}").Expect(t, http.StatusOK); unproven() != "" {
+		t.Error("a writer who may bind cannot prove the claim")
+	}
+	mutationPolicy(t, claimer, "rule", rewriteAnything, rewriteTo("/spec/permissionClaims/0/resource", "'saloons'"), "")
+	apiRefused(t, accessPatch(t, claimer.Client, accessExports+"/stranger", "metadata: {labels: {a: c}}"), http.StatusForbidden, "a claim on another export's resource")
+}
+
+func TestAWorkspacesSizeDoesNotTellWhereItsReferencesLead(t *testing.T) {
+	t.Parallel()
+	running := testserver.Start(t, testserver.WithOptions(func(o *server.Options) { o.MaxStoredBytesPerWorkspace = 100_000 }))
+	other := running.NewTenant(t)
+	other.NewWorkspace(t, "there")
+	refusal := func(name string) string {
+		home := running.NewTenant(t)
+		home.Create(t, accessTypes, accessObject("tenancy.kcp.io/v1alpha1", "WorkspaceType", "probe", "spec: {limitAllowedParents: {types: [{path: '"+other.Path+":"+name+"', name: any}]}}"))
+		return home.Do(t, http.MethodPost, accessMaps, admissionConfigMap("name: big", "a: "+strings.Repeat("x", 100_000))).Expect(t, http.StatusForbidden).Status(t).Message
+	}
+	if existing, missing := refusal("there"), refusal("never"); existing != missing {
+		t.Errorf("the refusals differ:\n%s\n%s", existing, missing)
+	}
 }

@@ -6,9 +6,13 @@ import (
 	"context"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/admission"
 
 	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
+	"github.com/warren-gateway/warren/tenancy/bounds"
 	"github.com/warren-gateway/warren/tenancy/status"
 )
 
@@ -33,7 +37,23 @@ func (c Chain) Admit(ctx context.Context, request admission.Attributes, objects 
 	if err != nil && !status.Is(err) { // or it would pass for the fault of the client's patch
 		return apierrors.NewInternalError(err)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return checkMetadata(request)
+}
+
+// checkMetadata refuses metadata with very many errors, before the library, whose list cannot be cut, validates it.
+func checkMetadata(request admission.Attributes) error {
+	object, ok := request.GetObject().(metav1.Object)
+	if !ok || len(object.GetLabels())+len(object.GetAnnotations())+len(object.GetFinalizers())+len(object.GetOwnerReferences()) <= bounds.MaxErrors {
+		return nil
+	}
+	anyName := func(string, bool) []string { return nil }
+	if errs := apivalidation.ValidateObjectMetaAccessor(object, object.GetNamespace() != "", anyName, field.NewPath("metadata")); len(errs) > bounds.MaxErrors {
+		return apierrors.NewInvalid(request.GetKind().GroupKind(), object.GetName(), bounds.Errors(errs))
+	}
+	return nil
 }
 
 func (c Chain) mutate(ctx context.Context, request admission.Attributes, objects admission.ObjectInterfaces) error {

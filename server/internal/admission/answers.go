@@ -2,35 +2,22 @@ package admission
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"io"
-	"mime"
 	"net/http"
 
 	admissionv1 "k8s.io/api/admission/v1"
-	admissionv1beta1 "k8s.io/api/admission/v1beta1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
-	"github.com/warren-gateway/warren/tenancy/bounds"
 )
 
 // maxReviewBytes has room for an object and its old state. As an answer may be a multiple
 // of the question, a row of mutating webhooks could otherwise grow an object without end.
 const maxReviewBytes = 4 * registry.MaxBodyBytes
-
-// reviewFormats are those in which the stock client reads an answer.
-var reviewFormats = func() []runtime.SerializerInfo {
-	reviews := runtime.NewScheme()
-	reviews.AddKnownTypes(admissionv1.SchemeGroupVersion, &admissionv1.AdmissionReview{})
-	reviews.AddKnownTypes(admissionv1beta1.SchemeGroupVersion, &admissionv1beta1.AdmissionReview{})
-	return serializer.NewCodecFactory(reviews).SupportedMediaTypes()
-}()
 
 // checkingAnswers is the network's guard, with each answer checked before the stock dispatcher applies its patch.
 func (r *Rules) checkingAnswers(stock webhook.AuthenticationInfoResolver) webhook.AuthenticationInfoResolver {
@@ -74,34 +61,15 @@ func (c checkedAnswers) call(review *http.Request) (*http.Response, error) {
 	}
 	defer answer.Body.Close()
 	body, err := io.ReadAll(answer.Body) // the network bounds it
-	if err == nil {
-		err = checkAnswer(answer.Header.Get("Content-Type"), body)
+	var decoded admissionv1.AdmissionReview
+	if err == nil && answer.StatusCode < http.StatusMultipleChoices {
+		if err = utiljson.Unmarshal(body, &decoded); err == nil && decoded.Response != nil { // the older version has the same fields
+			err = checkPatch(decoded.Response.Patch)
+		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("its answer cannot be used: %w", err)
 	}
 	answer.Body = io.NopCloser(bytes.NewReader(body))
 	return answer, nil
-}
-
-// checkAnswer reads an answer as the stock client will, and leaves a malformed one for that to describe.
-func checkAnswer(contentType string, body []byte) error {
-	mediaType, _, _ := mime.ParseMediaType(cmp.Or(contentType, runtime.ContentTypeJSON))
-	format, known := runtime.SerializerInfoForMediaType(reviewFormats, mediaType)
-	if !known {
-		return nil
-	}
-	if mediaType == runtime.ContentTypeYAML {
-		if err := bounds.CheckYAML(body); err != nil {
-			return err
-		}
-	}
-	var patch []byte
-	switch review, _, _ := format.Serializer.Decode(body, nil, &admissionv1.AdmissionReview{}); review := review.(type) {
-	case *admissionv1.AdmissionReview:
-		patch = cmp.Or(review.Response, &admissionv1.AdmissionResponse{}).Patch
-	case *admissionv1beta1.AdmissionReview:
-		patch = cmp.Or(review.Response, &admissionv1beta1.AdmissionResponse{}).Patch
-	}
-	return checkPatch(patch)
 }

@@ -43,7 +43,7 @@ func (w workspace) params(kind *v1.ParamKind, spent *int) (params, error) {
 	found := params{at: w, paramScope: meta.RESTScopeRoot, spent: spent}
 	cluster := w.Directory.Cluster(w.id)
 	if cluster != nil {
-		found.resource = admissionregistration.ParamResource(cluster.APIs, kind)
+		found.resource = admissionregistration.ParamResource(cluster.APIs(), kind)
 	}
 	if found.resource == nil {
 		return found, fmt.Errorf("this workspace does not serve its paramKind, %s of %s", kind.Kind, kind.APIVersion)

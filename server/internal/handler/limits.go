@@ -75,6 +75,27 @@ func (l *limits) tenantOf(r *http.Request) string {
 	return cluster.String()
 }
 
+// treeOf names the workspace at the top of the tenant's tree, unless it is the tenant itself. Anyone
+// can make workspaces, exports and service accounts without end, but only below their own.
+func (l *limits) treeOf(r *http.Request, tenant string) []string {
+	address := tenancy.AddressFrom(r.Context())
+	path := address.Workspace
+	switch caller, _ := request.UserFrom(r.Context()); {
+	case !address.Owner.Empty():
+		path = address.Owner
+	case tenancy.ClusterFrom(r.Context()) == tenancy.Root:
+		path = authz.Home(caller).Path()
+	case tenancy.ClusterFrom(r.Context()) == "": // a mount
+		path, _ = path.Split()
+	}
+	if cluster := l.directory.Resolve(path); cluster != nil {
+		if top := l.directory.Resolve(tenancy.TreeOf(cluster.Path)); top != nil && top.ID != tenancy.Root && top.ID.String() != tenant {
+			return []string{top.ID.String()}
+		}
+	}
+	return nil
+}
+
 // inTurn serves a request in its turn, or refuses it.
 func (l *limits) inTurn(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 	info, _ := request.RequestInfoFrom(r.Context())
@@ -90,10 +111,11 @@ func (l *limits) inTurn(w http.ResponseWriter, r *http.Request, next http.Handle
 		return err
 	}
 	defer own.Release(tenant, 1)
-	if _, err := all.Take(tenant, 1); err != nil {
+	tree := l.treeOf(r, tenant)
+	if _, err := all.Take(tenant, 1, tree...); err != nil {
 		return err
 	}
-	defer all.Release(tenant, 1)
+	defer all.Release(tenant, 1, tree...)
 	switch {
 	case l.queue == nil:
 		next.ServeHTTP(w, r)
@@ -128,7 +150,8 @@ func (l *limits) countBody(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength != 0 {
 			counted := &countedBody{ReadCloser: r.Body, cap: l.bodies, tenant: l.tenantOf(r)}
-			defer func() { l.bodies.Release(counted.tenant, counted.taken) }()
+			counted.tree = l.treeOf(r, counted.tenant)
+			defer func() { l.bodies.Release(counted.tenant, counted.taken, counted.tree...) }()
 			r = r.WithContext(r.Context())
 			r.Body = counted
 		}
@@ -140,13 +163,14 @@ type countedBody struct {
 	io.ReadCloser
 	cap    *fairness.Cap
 	tenant string
+	tree   []string
 	taken  int64
 }
 
 func (c *countedBody) Read(into []byte) (int, error) {
 	n, err := c.ReadCloser.Read(into)
 	if n > 0 {
-		if _, refusal := c.cap.Take(c.tenant, int64(n)); refusal != nil {
+		if _, refusal := c.cap.Take(c.tenant, int64(n), c.tree...); refusal != nil {
 			return 0, refusal
 		}
 		c.taken += int64(n)

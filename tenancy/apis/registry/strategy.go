@@ -15,6 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/storage/names"
 
+	"github.com/warren-gateway/warren/tenancy/bounds"
 	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
@@ -103,12 +104,12 @@ func (s strategy[T]) Validate(ctx context.Context, created runtime.Object) field
 		validName = apivalidation.NameIsDNSSubdomain
 	}
 	errs := apivalidation.ValidateObjectMetaAccessor(object, s.kind.Namespaced, validName, field.NewPath("metadata"))
-	return append(errs, s.validate(ctx, object, none)...)
+	return bounds.Errors(append(errs, s.validate(ctx, object, none)...))
 }
 
 // ValidateUpdate leaves the metadata to the stock registry.
 func (s strategy[T]) ValidateUpdate(ctx context.Context, object, old runtime.Object) field.ErrorList {
-	return s.validate(ctx, object.(T), old.(T))
+	return bounds.Errors(s.validate(ctx, object.(T), old.(T)))
 }
 
 func (s strategy[T]) validate(ctx context.Context, object, old T) field.ErrorList {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/munnerz/goautoneg"
 	"go.yaml.in/yaml/v2"
 	"k8s.io/apimachinery/pkg/runtime"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
@@ -16,13 +17,17 @@ import (
 // a character such as DEL, so one tenant's object would fail a list of everybody's.
 func answeringYAML(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		rest, wanted := strings.CutPrefix(r.Header.Get("Accept"), runtime.ContentTypeYAML)
-		if info, _ := request.RequestInfoFrom(r.Context()); !wanted || info.Verb == "watch" {
+		accept := r.Header.Get("Accept")
+		if info, _ := request.RequestInfoFrom(r.Context()); !strings.Contains(accept, runtime.ContentTypeYAML) || info.Verb == "watch" {
 			next.ServeHTTP(w, r)
 			return
 		}
 		r = r.Clone(r.Context())
-		r.Header.Set("Accept", runtime.ContentTypeJSON+rest)
+		r.Header.Set("Accept", strings.ReplaceAll(accept, runtime.ContentTypeYAML, runtime.ContentTypeJSON))
+		if !prefersYAML(accept) {
+			next.ServeHTTP(w, r)
+			return
+		}
 		r.Header.Del("Accept-Encoding")
 		held := &heldAnswer{ResponseWriter: w}
 		next.ServeHTTP(held, r)
@@ -35,4 +40,16 @@ func answeringYAML(next http.Handler) http.Handler {
 		w.WriteHeader(cmp.Or(held.code, http.StatusOK))
 		_, _ = w.Write(content) // it fails only if the client has left
 	})
+}
+
+func prefersYAML(accept string) bool {
+	for _, clause := range goautoneg.ParseAccept(accept) { // the best first
+		switch clause.Type + "/" + clause.SubType {
+		case runtime.ContentTypeYAML:
+			return true
+		case runtime.ContentTypeJSON, "application/*", "*/*":
+			return false
+		}
+	}
+	return false
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/controlplane/export"
 	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
-	"github.com/warren-gateway/warren/tenancy/controlplane/pin"
 	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
@@ -77,7 +76,7 @@ func inspect(record *storage.Record) content {
 	c.finalizers = slices.DeleteFunc(metadata.Finalizers, func(name string) bool {
 		return name == export.BindingFinalizer && c.resource == storage.Bindings.Resource()
 	})
-	c.supporting = c.resource.Group == rbacv1.GroupName || c.resource.Group == pin.Group || slices.Contains(supportingResources, c.resource)
+	c.supporting = c.resource.Group == rbacv1.GroupName || c.resource.Group == storage.PrivateGroup || slices.Contains(supportingResources, c.resource)
 	switch c.resource {
 	case storage.Secrets.Resource():
 		c.supporting = metadata.Annotations[corev1.ServiceAccountNameKey] != ""

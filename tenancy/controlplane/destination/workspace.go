@@ -49,7 +49,7 @@ type workspace struct {
 
 func (w workspace) Cluster() logicalcluster.Name { return w.cluster.ID }
 
-func (w workspace) APIs() *apiset.Set { return w.cluster.APIs }
+func (w workspace) APIs() *apiset.Set { return w.cluster.APIs() }
 
 func (w workspace) CanAccess(_ context.Context, caller user.Info) bool {
 	return w.rbac.CanAccess(w.cluster, caller)
@@ -70,9 +70,9 @@ func (w workspace) Open(name schema.GroupVersionResource, _ string) (*apiset.Res
 
 // OpenIn opens the whole of one of a workspace's resources.
 func OpenIn(cluster *directory.Cluster, name schema.GroupVersionResource) (*apiset.Resource, objectstore.Subset, error) {
-	resource := cluster.APIs.Find(name)
+	resource := cluster.APIs().Find(name)
 	if resource == nil {
-		return nil, objectstore.Subset{}, cluster.APIs.Missing(name)
+		return nil, objectstore.Subset{}, cluster.APIs().Missing(name)
 	}
 	if resource.Definition == nil {
 		return resource, objectstore.Subset{Collection: storage.Builtin(resource.Stored)}, nil

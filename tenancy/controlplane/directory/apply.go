@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
@@ -241,7 +242,7 @@ func (d *draft) readExport(name string, record *storage.Record) error {
 }
 
 // finish derives what follows from the objects. It returns nil if the workspace is gone.
-func (d *draft) finish(builtin *apiset.Set) *Cluster {
+func (d *draft) finish(builtin func() *apiset.Set) *Cluster {
 	if !d.exists {
 		return nil
 	}
@@ -255,7 +256,7 @@ func (d *draft) finish(builtin *apiset.Set) *Cluster {
 	return &cluster
 }
 
-func (d *draft) deriveSources(cluster *Cluster, builtin *apiset.Set) {
+func (d *draft) deriveSources(cluster *Cluster, builtin func() *apiset.Set) {
 	cluster.Sources = slices.Collect(maps.Values(d.crds))
 	for _, binding := range d.Bindings {
 		for _, bound := range binding.Resources {
@@ -264,11 +265,17 @@ func (d *draft) deriveSources(cluster *Cluster, builtin *apiset.Set) {
 			}
 		}
 	}
-	var resources []*apiset.Resource
-	for _, source := range cluster.Sources {
-		resources = append(resources, source.Definition.Resources...)
+	if cluster.APIs = builtin; len(cluster.Sources) == 0 {
+		return
 	}
-	cluster.APIs = builtin.With(resources...)
+	sources := cluster.Sources
+	cluster.APIs = sync.OnceValue(func() *apiset.Set {
+		var resources []*apiset.Resource
+		for _, source := range sources {
+			resources = append(resources, source.Definition.Resources...)
+		}
+		return builtin().With(resources...)
+	})
 }
 
 func (d *draft) deriveExports() {

@@ -28,7 +28,8 @@ type Cluster struct {
 	// PolicyVersion grows with every change to the workspace's RBAC objects.
 	PolicyVersion int
 
-	APIs     *apiset.Set
+	// APIs returns what the workspace serves. It is built on first use, so its own tenant pays for that.
+	APIs     func() *apiset.Set
 	Bindings []*tenancy.Binding
 	// Sources has an entry for each custom or bound resource in APIs.
 	Sources []Source

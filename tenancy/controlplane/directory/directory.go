@@ -24,7 +24,7 @@ import (
 
 // Directory is the index of one server.
 type Directory struct {
-	builtin *apiset.Set
+	builtin func() *apiset.Set
 
 	mu          sync.RWMutex
 	clusters    map[logicalcluster.Name]*Cluster
@@ -52,7 +52,7 @@ func New() *Directory {
 
 // Follow fills the Directory from a store and keeps it current. Every workspace serves builtin.
 func (d *Directory) Follow(data *storage.Store, builtin *apiset.Set) {
-	d.builtin = builtin
+	d.builtin = func() *apiset.Set { return builtin }
 	data.Index(storage.AllKeys, d.index)
 	data.UseBindings(func(id logicalcluster.Name) []*tenancy.Binding {
 		if cluster := d.Cluster(id); cluster != nil {
@@ -63,7 +63,7 @@ func (d *Directory) Follow(data *storage.Store, builtin *apiset.Set) {
 }
 
 // Builtin returns what every workspace serves.
-func (d *Directory) Builtin() *apiset.Set { return d.builtin }
+func (d *Directory) Builtin() *apiset.Set { return d.builtin() }
 
 // Cluster returns a workspace, or nil.
 func (d *Directory) Cluster(id logicalcluster.Name) *Cluster {

@@ -51,6 +51,11 @@ func (m *Manager) APIExports() *registry.Kind[*apisv1alpha2.APIExport] {
 		}
 	}
 	kind.Check = m.checkEvolution
+	kind.Authorized = func(_ context.Context, export *apisv1alpha2.APIExport) registry.Values {
+		const unproven = directory.UnprovenClaimsAnnotation
+		foreign := slices.DeleteFunc(slices.Clone(export.Spec.PermissionClaims), func(claim apisv1alpha2.PermissionClaim) bool { return m.isReservedGroup(claim.Group) })
+		return registry.Values{"a claim on another export's resource": foreign, "the annotation " + unproven: export.Annotations[unproven]}
+	}
 	kind.Commit = controller.OnCommit(m.reconcileExport)
 	kind.Controllers = []controller.Controller{controller.For(m.Store, storage.Exports, m.reconcileExport)}
 	return kind

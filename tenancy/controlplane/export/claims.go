@@ -63,7 +63,8 @@ func commonVerbs(a, b []string) []string {
 }
 
 // markUnprovenClaims lists the claims on other exports' resources whose writer
-// could not bind that export. A claim that was once proven stays so.
+// could not bind that export. A claim that was once proven stays so. One that the write
+// still lists as unproven stays so too, or an admin who only adds a label would prove it.
 func (m *Manager) markUnprovenClaims(ctx context.Context, export, old *apisv1alpha2.APIExport) {
 	caller, _ := request.UserFrom(ctx)
 	proven := sets.New[string]()
@@ -74,8 +75,16 @@ func (m *Manager) markUnprovenClaims(ctx context.Context, export, old *apisv1alp
 		proven.Delete(directory.UnprovenClaims(old)...)
 	}
 	var unproven []string
+	listed := sets.New(directory.UnprovenClaims(export)...)
 	for _, claim := range export.Spec.PermissionClaims {
-		if m.isReservedGroup(claim.Group) || proven.Has(claim.String()) || authz.IsServerAdmin(caller) {
+		if m.isReservedGroup(claim.Group) || proven.Has(claim.String()) {
+			continue
+		}
+		if old != nil && listed.Has(claim.String()) {
+			unproven = append(unproven, claim.String())
+			continue
+		}
+		if authz.IsServerAdmin(caller) {
 			continue
 		}
 		_, owner := m.Directory.Exported(schema.GroupResource{Group: claim.Group, Resource: claim.Resource}, claim.IdentityHash)

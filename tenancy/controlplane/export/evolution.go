@@ -3,6 +3,7 @@ package export
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -64,6 +65,10 @@ func (m *Manager) checkReadable(consumer *directory.Cluster, identity string, ne
 	if err := next.Reads(source.Definition); err != nil {
 		return unreadable(err)
 	}
+	// Consumers could then neither see their objects nor remove a finalizer, and so could never leave.
+	if len(next.Resources) == 0 && len(source.Definition.Resources) > 0 && !m.Authorizer.ProvidersHold {
+		return unreadable(errors.New("no version would be served"))
+	}
 	dropped := func(version string) bool { return !slices.Contains(next.Versions, version) }
 	if !slices.ContainsFunc(source.Definition.Versions, dropped) {
 		return nil
@@ -71,8 +76,8 @@ func (m *Manager) checkReadable(consumer *directory.Cluster, identity string, ne
 	records, _ := m.Store.Scan(storage.Range{Prefix: source.Collection().Prefix(consumer.ID, "")})
 	for _, record := range records {
 		var stored metav1.TypeMeta
-		if err := json.Unmarshal(record.Value, &stored); err != nil {
-			return unreadable(err)
+		if json.Unmarshal(record.Value, &stored) != nil || stored.APIVersion == "" {
+			continue // it is damaged, and no schema reads it
 		}
 		if version := schema.FromAPIVersionAndKind(stored.APIVersion, stored.Kind).Version; dropped(version) {
 			return unreadable(fmt.Errorf("the stored version %s would be dropped; write every object again first", version))

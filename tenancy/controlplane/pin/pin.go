@@ -47,8 +47,8 @@ func makerOf(caller user.Info) Maker {
 	if authz.IsServerAdmin(caller) {
 		return ServerAdmins
 	}
-	// The scopes tell a user from a tenant who impersonates them.
-	return Maker(fmt.Sprintf("%q %q", authz.GlobalName(caller), caller.GetExtra()[authz.ConfinementKey]))
+	// The confinement tells a user from a tenant who impersonates them.
+	return Maker(directory.Digest(fmt.Sprintf("%q %q", authz.GlobalName(caller), caller.GetExtra()[authz.ConfinementKey])))
 }
 
 // Pins makes and follows the pins of one server.

@@ -11,16 +11,12 @@ import (
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
-// Group is that of the collections that nothing serves. Their records are
-// content of a workspace like any other: they count as its bytes, and go with it.
-const Group = "internal.warren.dev"
-
 // Private is a collection of maps that only the server reads and writes.
 type Private[M ~map[K]V, K comparable, V any] struct{ storage.Collection }
 
 // NewPrivate returns the collection of a name.
 func NewPrivate[M ~map[K]V, K comparable, V any](name string) Private[M, K, V] {
-	return Private[M, K, V]{storage.Builtin(schema.GroupResource{Group: Group, Resource: name})}
+	return Private[M, K, V]{storage.Builtin(schema.GroupResource{Group: storage.PrivateGroup, Resource: name})}
 }
 
 type privateRecord[M any] struct {

@@ -1,14 +1,18 @@
 package archive
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/status"
 )
 
 // references lists, by kind, the fields that hold objects with a workspace's path.
@@ -20,6 +24,9 @@ var references = map[string][]string{
 		"spec.defaultAPIBindings", "spec.defaultChildWorkspaceType", "spec.extend.with", "spec.limitAllowedChildren.types", "spec.limitAllowedParents.types",
 	},
 }
+
+// publicTypes are those in root that anyone may use.
+var publicTypes = []string{"organization", "universal", "team"}
 
 // move returns where a path or ID leads after the import. One outside the tree stays as it is.
 func (im *importer) move(path string) string {
@@ -75,4 +82,39 @@ func (im *importer) moveSubject(name string) string {
 		}
 	}
 	return name
+}
+
+// outsideReferences lists the exports and types that the archive names outside its tree, but for the types that anyone may use.
+func (all *index) outsideReferences() []string {
+	const inside = "/" // no path holds one
+	outside, mover := sets.New[string](), &importer{index: all, target: inside}
+	note := func(object *unstructured.Unstructured) {
+		kind := object.GroupVersionKind().GroupKind().String()
+		for _, field := range references[kind] {
+			for _, reference := range objects(object.Object, strings.Split(field, ".")...) {
+				path, name := text(reference, "path"), text(reference, "name")
+				isType := !strings.HasSuffix(field, ".export") && field != "spec.defaultAPIBindings"
+				if field == "spec.defaultAPIBindings" {
+					name = text(reference, "export")
+				}
+				switch moved := mover.move(path); {
+				case isType && cmp.Or(path, "root") == "root" && slices.Contains(publicTypes, name):
+				case path == "" && field != "spec.type": // a Workspace's type is looked for in its ancestors
+				case moved == path || !strings.HasPrefix(moved, inside):
+					outside.Insert(status.Quote(strings.TrimPrefix(path+":"+name, ":")))
+				}
+			}
+		}
+	}
+	for _, w := range all.Workspaces {
+		if w.Object != nil {
+			note(w.Object)
+		}
+		for _, l := range w.Lists {
+			for i := range l.items {
+				note(&l.items[i])
+			}
+		}
+	}
+	return sets.List(outside)
 }

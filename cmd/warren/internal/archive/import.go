@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/status"
 )
 
 const importAnnotation = "warren.dev/imported-from"
@@ -59,16 +60,30 @@ type importer struct {
 	owned    []placed
 }
 
+// Limits are what an importer allows an archive.
+type Limits struct {
+	// MaxBytes is the most that it may unpack to.
+	MaxBytes int64
+	// SelfContained refuses one that would spend the importer's bind or use outside its own tree.
+	SelfContained bool
+}
+
 // Import rebuilds an archived tree at a path that is free, or that an earlier
 // import of the same archive made. It writes nothing unless the archive is
-// whole, and unpacks to at most maxBytes.
-func (s *Server) Import(ctx context.Context, file, path string, maxBytes int64) error {
+// whole, and within the limits.
+func (s *Server) Import(ctx context.Context, file, path string, limits Limits) error {
 	if parsed, err := tenancy.ParsePath(path); err != nil || parsed.Base() == path {
 		return fmt.Errorf("%q is not the path of a new workspace, such as root:acme", path)
 	}
-	all, err := load(file, maxBytes)
+	all, err := load(file, limits.MaxBytes)
 	if err != nil {
 		return err
+	}
+	if outside := all.outsideReferences(); len(outside) > 0 {
+		if limits.SelfContained {
+			return fmt.Errorf("--self-contained is set, and the archive refers to what lies outside it: %s", status.List(outside))
+		}
+		s.progress("With your rights, the copy will refer to what lies outside the archive: %s\n", strings.Join(outside, ", "))
 	}
 	return s.rebuild(ctx, all, path)
 }
@@ -121,7 +136,7 @@ func (im *importer) makeWorkspace(ctx context.Context, w *workspace) error {
 		tenancy.Annotate(object, importAnnotation, im.ID)
 	}
 	// Whether these built-in types fit depends on the parent, so one that does not gives way to the default.
-	positional := slices.Contains([]string{"organization", "universal", "team"}, text(object.Object, "spec", "type", "name")) &&
+	positional := slices.Contains(publicTypes, text(object.Object, "spec", "type", "name")) &&
 		text(w.Object.Object, "spec", "type", "path") == tenancy.Root.String()
 	made, _, err := ensure(ctx, client.Resource(workspaces), object)
 	if apierrors.IsForbidden(err) && positional {

@@ -45,25 +45,39 @@ func NewTally() *Cap {
 	return &Cap{held: map[string]int64{}, refuse: func(_, _, _ int64) string { return "" }}
 }
 
-// Take counts an amount until it is released, and returns what the tenant now holds.
-func (c *Cap) Take(tenant string, amount int64) (held int64, err error) {
+// Take counts an amount until it is released, and returns what the tenant now holds. It also
+// counts for each group that the tenant is in, so that more tenants in a group get it no more.
+func (c *Cap) Take(tenant string, amount int64, groups ...string) (held int64, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if why := c.refuse(c.held[tenant], amount, c.total); why != "" {
+	held = c.held[tenant]
+	for _, group := range groups {
+		held += c.held[group]
+	}
+	if why := c.refuse(held, amount, c.total); why != "" {
 		c.rejected.Inc()
 		return 0, apierrors.NewTooManyRequests(why, retryAfterSeconds)
 	}
-	c.held[tenant] += amount
-	c.total += amount
+	c.add(tenant, amount, groups)
 	return c.held[tenant], nil
 }
 
 // Release gives back an amount that was taken.
-func (c *Cap) Release(tenant string, amount int64) {
+func (c *Cap) Release(tenant string, amount int64, groups ...string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.total -= amount
-	if c.held[tenant] -= amount; c.held[tenant] == 0 {
-		delete(c.held, tenant)
+	c.add(tenant, -amount, groups)
+}
+
+func (c *Cap) add(tenant string, amount int64, groups []string) {
+	count := func(holder string) {
+		if c.held[holder] += amount; c.held[holder] == 0 {
+			delete(c.held, holder)
+		}
+	}
+	c.total += amount
+	count(tenant)
+	for _, group := range groups {
+		count(group)
 	}
 }

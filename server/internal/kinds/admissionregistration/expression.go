@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/cel/environment"
 
 	"github.com/warren-gateway/warren/tenancy/apis/validate"
+	"github.com/warren-gateway/warren/tenancy/bounds"
 )
 
 const maxMatchConditions = 64
@@ -24,6 +25,7 @@ var identifier = regexp.MustCompile(`^[_a-zA-Z][_a-zA-Z0-9]*$`)
 type expressions struct {
 	compiler *cel.CompositedCompiler
 	declared cel.OptionalVariableDeclarations
+	bound    *bounds.CEL
 }
 
 func withExpressions(params *v1.ParamKind, check func(expressions) field.ErrorList) field.ErrorList {
@@ -31,10 +33,13 @@ func withExpressions(params *v1.ParamKind, check func(expressions) field.ErrorLi
 	if err != nil {
 		return field.ErrorList{field.InternalError(nil, err)}
 	}
-	return check(expressions{compiler, cel.OptionalVariableDeclarations{HasParams: params != nil, HasAuthorizer: true}})
+	return check(expressions{compiler, cel.OptionalVariableDeclarations{HasParams: params != nil, HasAuthorizer: true}, &bounds.CEL{}})
 }
 
 func (e expressions) check(at *field.Path, expression cel.ExpressionAccessor) field.ErrorList {
+	if err := e.bound.Check(expression.GetExpression()); err != nil {
+		return field.ErrorList{field.Forbidden(at, err.Error())}
+	}
 	return compileErrors(at, expression, e.compiler.CompileCELExpression(expression, e.declared, environment.NewExpressions))
 }
 
@@ -65,6 +70,9 @@ func (e expressions) validateConditions(at *field.Path, conditions []v1.MatchCon
 func (e expressions) validateVariables(at *field.Path, variables []v1.Variable) field.ErrorList {
 	names := seen{}
 	return each(at, variables, func(at *field.Path, variable v1.Variable) field.ErrorList {
+		if err := e.bound.CheckVariable(variable.Name, variable.Expression); err != nil {
+			return field.ErrorList{field.Forbidden(at.Child("expression"), err.Error())}
+		}
 		expression := &validating.Variable{Name: variable.Name, Expression: variable.Expression}
 		return slices.Concat(
 			validate.That(identifier.MatchString(variable.Name), field.Invalid(at.Child("name"), variable.Name, "must be a CEL identifier")),

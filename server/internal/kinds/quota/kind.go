@@ -125,7 +125,7 @@ func (m *Manager) warn(ctx context.Context, quota, _ *corev1.ResourceQuota) []st
 	if cluster == nil {
 		return nil
 	}
-	served := cluster.APIs.Resources()
+	served := cluster.APIs().Resources()
 	var warnings []string
 	for _, name := range slices.Sorted(maps.Keys(quota.Spec.Hard)) {
 		counted, isCount := countedResource(name)

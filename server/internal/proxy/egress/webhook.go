@@ -1,6 +1,10 @@
 package egress
 
 import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -9,9 +13,12 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/yaml"
 
+	"github.com/warren-gateway/warren/tenancy/bounds"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -21,6 +28,7 @@ const (
 	// An answer may be a multiple of the question, which can be a whole list to convert, plus a fixed amount.
 	answerGrowth     = 4
 	answerSlackBytes = 8 << 20
+	maxErrorBytes    = 1 << 10
 )
 
 // Webhooks is how the stock webhook clients, for admission and for conversion, reach addresses that
@@ -51,7 +59,7 @@ func NewWebhooks(data *storage.Store, dialer *Dialer, registry prometheus.Regist
 	return Webhooks{Admission: guard("admission"), Conversion: guard("conversion"), store: data}
 }
 
-// calls measures a webhook, and keeps it from filling the server's memory: the stock client reads an answer whole.
+// calls measures a webhook, and checks its answers.
 type calls struct {
 	next      http.RoundTripper
 	failures  prometheus.Counter
@@ -72,13 +80,40 @@ func (c calls) config(dialer *Dialer) *rest.Config {
 func (c calls) RoundTrip(request *http.Request) (*http.Response, error) {
 	defer prometheus.NewTimer(c.durations).ObserveDuration()
 	answer, err := c.next.RoundTrip(request)
+	if err == nil {
+		err = makeSafe(answer, answerSlackBytes+answerGrowth*request.ContentLength)
+	}
 	if err != nil || answer.StatusCode >= http.StatusBadRequest {
 		c.failures.Inc()
 	}
-	if err == nil {
-		answer.Body = http.MaxBytesReader(nil, answer.Body, answerSlackBytes+answerGrowth*request.ContentLength)
+	if err != nil {
+		return nil, err
 	}
-	return answer, err
+	return answer, nil
+}
+
+// makeSafe leaves the stock client JSON of a bounded size and depth, or a short text. The
+// client decodes any kind that it knows, and tells protobuf and YAML by their content.
+func makeSafe(answer *http.Response, maxBytes int64) error {
+	defer answer.Body.Close()
+	body, err := io.ReadAll(http.MaxBytesReader(nil, answer.Body, maxBytes))
+	switch {
+	case err != nil:
+	case json.Valid(body):
+		err = bounds.CheckJSON(body)
+	case answer.StatusCode >= http.StatusMultipleChoices:
+		body = body[:min(len(body), maxErrorBytes)]
+	default:
+		if err = bounds.CheckYAML(body); err == nil {
+			body, err = yaml.YAMLToJSON(body)
+		}
+		answer.Header.Set("Content-Type", runtime.ContentTypeJSON)
+	}
+	if err != nil {
+		return fmt.Errorf("its answer cannot be used: %w", err)
+	}
+	answer.Body, answer.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	return nil
 }
 
 // Services resolves references to one workspace's Services, anew for each call.

@@ -1,9 +1,9 @@
 package mount
 
 import (
-	"strings"
-
 	"github.com/kcp-dev/logicalcluster/v3"
+
+	"github.com/warren-gateway/warren/tenancy"
 )
 
 // The most probes under way. A tenant can make any number of workspaces, so
@@ -23,7 +23,7 @@ type slots struct {
 func newSlots() slots { return slots{trees: map[string]int{}, workspaces: map[string]int{}} }
 
 func (s *slots) take(parent logicalcluster.Path) bool {
-	if s.total >= maxProbes || s.trees[treeOf(parent)] >= maxProbesPerTree || s.workspaces[parent.String()] >= maxProbesPerWorkspace {
+	if s.total >= maxProbes || s.trees[tenancy.TreeOf(parent).String()] >= maxProbesPerTree || s.workspaces[parent.String()] >= maxProbesPerWorkspace {
 		return false
 	}
 	s.add(parent, 1)
@@ -39,12 +39,6 @@ func (s *slots) add(parent logicalcluster.Path, n int) {
 		}
 	}
 	s.total += n
-	count(s.trees, treeOf(parent))
+	count(s.trees, tenancy.TreeOf(parent).String())
 	count(s.workspaces, parent.String())
-}
-
-func treeOf(path logicalcluster.Path) string {
-	top, below, _ := strings.Cut(path.String(), ":")
-	name, _, _ := strings.Cut(below, ":")
-	return top + ":" + name
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/warren-gateway/warren/server/internal/proxy"
 	"github.com/warren-gateway/warren/server/internal/proxy/egress"
+	"github.com/warren-gateway/warren/tenancy/bounds"
 )
 
 // target is an API server and the means to sign in to it.
@@ -38,6 +39,9 @@ func (t *target) close() {
 // newTarget reads a kubeconfig's current context. The libraries' errors are
 // dropped, because they quote what they could not read.
 func newTarget(kubeconfig []byte, dialer *egress.Dialer) (*target, error) {
+	if bounds.CheckYAML(kubeconfig) != nil {
+		return nil, errors.New("it is not a kubeconfig in YAML or JSON")
+	}
 	file, err := clientcmd.Load(kubeconfig)
 	if errors.As(err, new(base64.CorruptInputError)) {
 		return nil, errors.New("a certificate or key in it is not in base64")
