@@ -25,6 +25,8 @@ type Limits struct {
 	MaxRequestsInflight            int64
 	MaxLongRunningRequestsInflight int64
 	MaxBodyBytesInflight           int64
+	// MaxAnswerBytesInflight is for answers, and as much again for watches' events. A request waits for its part.
+	MaxAnswerBytesInflight int64
 }
 
 type limit struct {
@@ -44,6 +46,7 @@ func (l *Limits) each() []limit {
 		{&l.MaxRequestsInflight, "max-requests-inflight", "requests that all workspaces together may have queued or running", 10_000},
 		{&l.MaxLongRunningRequestsInflight, "max-long-running-requests-inflight", "watches and proxied connections that all workspaces together may have open", 200_000},
 		{&l.MaxBodyBytesInflight, "max-body-bytes-inflight", "bytes that the bodies of all running API requests may take together", 512 << 20},
+		{&l.MaxAnswerBytesInflight, "max-answer-bytes-inflight", "bytes of memory that large answers may take together, and as many for watches; a workspace gets a sixteenth", 1 << 30},
 	}
 }
 

@@ -2,15 +2,19 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // The defaults of [Storage].
 const (
 	DefaultRootDirectory = ".warren"
 	DefaultQuotaBytes    = 8 << 30
+	DefaultCacheBytes    = 512 << 20
+	minCacheBytes        = 1 << 20
 )
 
 // Storage says where a server keeps its state.
@@ -20,6 +24,8 @@ type Storage struct {
 	RootDirectory string
 	// EmbeddedEtcdQuotaBackendBytes is how large the embedded database may grow.
 	EmbeddedEtcdQuotaBackendBytes int64
+	// CacheSize is how many bytes objects' values, their encodings and the watches' history may take in memory.
+	CacheSize int64
 }
 
 func (s *Storage) flags() *pflag.FlagSet {
@@ -27,6 +33,8 @@ func (s *Storage) flags() *pflag.FlagSet {
 	flags.StringVar(&s.RootDirectory, "root-directory", DefaultRootDirectory,
 		"`directory` for the server's data, its CA and admin.kubeconfig; created if missing")
 	flags.Int64Var(&s.EmbeddedEtcdQuotaBackendBytes, "embedded-etcd-quota-backend-bytes", DefaultQuotaBytes, "`bytes` that the embedded etcd's database may take")
+	s.CacheSize = DefaultCacheBytes
+	flags.Var((*quantity)(&s.CacheSize), "cache-size", "`quantity` of memory for objects, their encodings and the history of watches; others are read from the database")
 	return flags
 }
 
@@ -35,5 +43,26 @@ func (s *Storage) complete() error {
 	if s.EmbeddedEtcdQuotaBackendBytes = cmp.Or(s.EmbeddedEtcdQuotaBackendBytes, DefaultQuotaBytes); s.EmbeddedEtcdQuotaBackendBytes < 0 {
 		return fmt.Errorf("--embedded-etcd-quota-backend-bytes: %d is negative", s.EmbeddedEtcdQuotaBackendBytes)
 	}
+	if s.CacheSize = cmp.Or(s.CacheSize, DefaultCacheBytes); s.CacheSize < minCacheBytes {
+		return fmt.Errorf("--cache-size is %d bytes, and must be at least 1Mi", s.CacheSize)
+	}
+	return nil
+}
+
+// quantity is a flag that takes bytes as Kubernetes writes them.
+type quantity int64
+
+func (q *quantity) String() string {
+	return resource.NewQuantity(int64(*q), resource.BinarySI).String()
+}
+
+func (*quantity) Type() string { return "quantity" }
+
+func (q *quantity) Set(text string) error {
+	parsed, err := resource.ParseQuantity(text)
+	if size := parsed.AsApproximateFloat64(); err != nil || size < 1 || size > 1<<60 {
+		return errors.New("write a number of bytes, such as 256Mi or 2Gi")
+	}
+	*q = quantity(parsed.Value())
 	return nil
 }

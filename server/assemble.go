@@ -52,28 +52,31 @@ func (s *Server) isReplica() bool { return len(s.options.EtcdServers) > 0 }
 // externalURL starts every published URL, and has no trailing slash.
 func (s *Server) externalURL() string { return cmp.Or(s.options.ExternalURL, s.URL()) }
 
-func (s *Server) startEtcd(ctx context.Context) (err error) {
+func (s *Server) startBackend(ctx context.Context) error {
 	if s.isReplica() {
-		if s.etcd, err = etcd.Connect(ctx, s.options.Replica); err == nil {
-			s.undo = append(s.undo, s.etcd.Close)
+		external, err := etcd.Connect(ctx, s.options.Replica)
+		if err == nil {
+			s.backend, s.undo = external, append(s.undo, external.Close)
 		}
 		return err
 	}
 	embedded, err := etcd.Start(ctx, s.dir.Path(rootdir.Etcd), s.options.EmbeddedEtcdQuotaBackendBytes)
-	if err != nil {
-		return err
+	if err == nil {
+		s.backend = embedded
+		s.onClose(embedded.Close)
 	}
-	s.etcd = embedded.Client()
-	s.onClose(embedded.Close)
-	return nil
+	return err
 }
 
 func (s *Server) openStore(ctx context.Context) (err error) {
-	s.store, err = storage.Open(ctx, s.etcd, storage.Encrypting(s.encryption.Transformers()), storage.Shared(s.isReplica()),
-		storage.LimitingWorkspaces(s.options.MaxStoredBytesPerWorkspace))
+	s.store, err = storage.Open(ctx, s.backend, storage.Options{
+		Shared: s.isReplica(), CacheBytes: s.options.CacheSize, MaxWorkspaceBytes: s.options.MaxStoredBytesPerWorkspace, Index: s.directory.Index(),
+		Encryption: storage.Encryption{Transformers: s.encryption.Transformers(), Fingerprint: s.encryption.Fingerprint},
+	})
 	if err != nil {
 		return err
 	}
+	s.directory.Follow(s.store)
 	s.store.Register(s.metrics)
 	s.onClose(s.store.Close)
 	return nil
@@ -90,7 +93,7 @@ func (s *Server) assembleKinds(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	rbac := authz.New(data, index)
+	rbac := authz.New(index)
 	rbac.ProvidersHold = s.options.ProvidersHoldConsumers
 	p.dialer = egress.NewDialer(reachable, s.metrics)
 	p.mounts = mount.New(data, index, rbac, p.dialer)
@@ -106,7 +109,7 @@ func (s *Server) assembleKinds(ctx context.Context) error {
 		},
 	}
 	p.objects = objectstore.Shared{
-		Store: data, Encodings: objectstore.NewEncodings(), StandIn: index.StandIn, Logger: index.Logger,
+		Store: data, StandIn: index.StandIn, Logger: index.Logger,
 		GuardCreate: func(txn *storage.Txn, place storage.Place) error {
 			if err := index.GuardCreate(txn, place); err != nil {
 				return err
@@ -117,13 +120,13 @@ func (s *Server) assembleKinds(ctx context.Context) error {
 	if p.catalog, err = registry.NewCatalog(p.objects, p.kinds.All()...); err != nil {
 		return err
 	}
+	index.Serve(p.catalog.APIs())
 	return s.encryption.Check(p.catalog.APIs())
 }
 
-// bootstrap indexes the stored data, and adds what a new or older store lacks.
+// bootstrap adds what a new or older store lacks.
 func (s *Server) bootstrap(ctx context.Context) error {
 	p := &s.parts
-	s.directory.Follow(s.store, p.catalog.APIs())
 	p.cleaner = cleanup.New(s.store, s.directory)
 	if err := p.kinds.Workspaces.Bootstrap(ctx); err != nil {
 		return fmt.Errorf("making the root workspace: %w", err)
@@ -161,10 +164,10 @@ func (s *Server) assembleHandler(context.Context) error {
 	}
 	c.Options.ExternalURL, c.Services.Allow = s.externalURL(), s.options.Proxy
 	s.onClose(c.Services.Close)
-	if !s.isReplica() {
-		c.Snapshot = s.etcd.Snapshot //nolint:staticcheck // the version that its successor adds is of no use
+	if embedded, ok := s.backend.(*etcd.Embedded); ok {
+		c.Snapshot = embedded.Snapshot
 	}
-	for name, cache := range map[string]telemetry.Cache{"schemas": c.Custom, "policies": c.Authorizer, "encodings": p.objects.Encodings} {
+	for name, cache := range map[string]telemetry.Cache{"schemas": c.Custom, "policies": c.Authorizer} {
 		telemetry.RegisterCache(s.metrics, name, cache)
 	}
 	if c.Builtin, err = p.catalog.Handlers(structure, checks); err != nil {
@@ -181,16 +184,7 @@ func (s *Server) startControllers(context.Context) error {
 	runner := controller.NewRunner(s.store, s.directory.Logger, s.metrics)
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	running.Go(func() {
-		if !s.isReplica() {
-			runner.Run(ctx, all...)
-			return
-		}
-		etcd.Lead(ctx, s.etcd, storage.SystemPrefix+"leader/", func(term context.Context) {
-			running.Go(func() { etcd.Compact(term, s.etcd) })
-			runner.Run(term, all...)
-		})
-	})
+	running.Go(func() { s.store.Lead(ctx, func(term context.Context) { runner.Run(term, all...) }) })
 	s.onClose(func() { stop(); running.Wait() })
 	return nil
 }

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/client-go/rest"
 
 	"github.com/warren-gateway/warren/config"
@@ -29,6 +28,7 @@ import (
 	"github.com/warren-gateway/warren/server/internal/telemetry"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/storage"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
 // Options configures a server. It has a field for each flag of `warren start` but those
@@ -55,7 +55,7 @@ type Server struct {
 	tracing     telemetry.Tracing
 	metrics     *prometheus.Registry
 	directory   *directory.Directory
-	etcd        *clientv3.Client
+	backend     backend.Backend
 	store       *storage.Store
 	parts       parts
 	handler     *handler.Handler
@@ -85,7 +85,7 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 		s.loadEncryption,
 		s.loadCertificate,
 		s.startTracing,
-		s.startEtcd,
+		s.startBackend,
 		s.openStore,
 		s.assembleKinds,
 		s.bootstrap,

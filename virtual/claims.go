@@ -6,12 +6,11 @@ import (
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 )
 
@@ -78,13 +77,13 @@ func (c claimedObjects) Enters(bindings []*tenancy.Binding) bool {
 	return len(c.selectors(bindings)) > 0
 }
 
-func (c claimedObjects) Shows(bindings []*tenancy.Binding, object runtime.Object) bool {
+func (c claimedObjects) Shows(bindings []*tenancy.Binding, candidate objectstore.Candidate) bool {
 	return slices.ContainsFunc(c.selectors(bindings), func(accepted apisv1alpha2.PermissionClaimSelector) bool {
 		if accepted.MatchAll {
 			return true
 		}
 		selector, err := metav1.LabelSelectorAsSelector(&accepted.LabelSelector)
-		return err == nil && selector.Matches(labels.Set(object.(metav1.Object).GetLabels()))
+		return err == nil && selector.Matches(candidate.Labels)
 	})
 }
 

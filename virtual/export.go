@@ -40,7 +40,8 @@ var (
 // Exports finds the virtual workspaces of APIExports.
 func Exports(index *directory.Directory, rbac *authz.Authorizer) destination.Finder {
 	sets := lru.New(cachedSets)
-	return func(address tenancy.Address) destination.Interface {
+	return func(source storage.Source, address tenancy.Address) destination.Interface {
+		index, rbac := index.At(source), rbac.At(source)
 		provider := index.Resolve(address.Owner)
 		export := provider.Export(address.Name)
 		if export == nil {
@@ -150,6 +151,7 @@ func (v *exportWorkspace) Open(name schema.GroupVersionResource, verb string) (*
 	id := v.export.ID
 	subset := objectstore.Subset{
 		Collection: storage.Builtin(resource.Stored),
+		Export:     id,
 		Causes:     []string{storage.Exports.Key(id.Cluster, "", id.Name), kcpapi.Schemas.Prefix(id.Cluster, "")},
 	}
 	if v.export.Definition(resource.Stored) != nil {

@@ -8,7 +8,6 @@ import (
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -25,10 +24,11 @@ import (
 
 // Lifecycles finds the virtual workspaces of initializers and terminators: of the
 // workspaces that wait for one WorkspaceType's controller.
-func Lifecycles(data *storage.Store, index *directory.Directory, rbac *authz.Authorizer) destination.Finder {
+func Lifecycles(index *directory.Directory, rbac *authz.Authorizer) destination.Finder {
 	clusters := index.Builtin().Find(corev1alpha1.SchemeGroupVersion.WithResource("logicalclusters"))
 	everywhere := apiset.New(clusters.Limited("list", "watch"))
-	return func(address tenancy.Address) destination.Interface {
+	return func(source storage.Source, address tenancy.Address) destination.Interface {
+		data, index, rbac := source.Snapshot(), index.At(source), rbac.At(source)
 		owner := index.Resolve(address.Owner)
 		if owner == nil {
 			return nil
@@ -45,7 +45,7 @@ func Lifecycles(data *storage.Store, index *directory.Directory, rbac *authz.Aut
 		if address.Workspace == logicalcluster.Wildcard {
 			found.cluster, found.apis = tenancy.Wildcard, everywhere
 		} else if target := index.Resolve(address.Workspace); target != nil {
-			if self, _ := storage.LogicalClusters.Get(data, target.ID, "", corev1alpha1.LogicalClusterName); self != nil && found.waiting.Shows(nil, self) {
+			if self, _ := storage.LogicalClusters.Get(data, target.ID, "", corev1alpha1.LogicalClusterName); self != nil && found.waiting.holds(self) {
 				found.cluster, found.apis, found.target, found.creator = target.ID, target.APIs(), target, self.Spec.CreatedBy
 			}
 		}
@@ -63,8 +63,12 @@ func (waiting) Enters([]*tenancy.Binding) bool { return true }
 
 func (waiting) Shifts(_, _ []*tenancy.Binding) bool { return false }
 
-func (w waiting) Shows(_ []*tenancy.Binding, object runtime.Object) bool {
-	state := object.(*corev1alpha1.LogicalCluster).Status
+func (w waiting) Shows(_ []*tenancy.Binding, candidate objectstore.Candidate) bool {
+	return w.holds(candidate.Object().(*corev1alpha1.LogicalCluster))
+}
+
+func (w waiting) holds(self *corev1alpha1.LogicalCluster) bool {
+	state := self.Status
 	if w.service == tenancy.InitializingService {
 		return state.Phase == corev1alpha1.LogicalClusterPhaseInitializing && slices.Contains(state.Initializers, corev1alpha1.LogicalClusterInitializer(w.entry))
 	}

@@ -4,10 +4,10 @@ import (
 	"slices"
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 )
 
 // binder returns the binding through which a workspace serves an exported resource, or nil.
@@ -35,7 +35,7 @@ func (e exportedObjects) Enters(bindings []*tenancy.Binding) bool {
 	return binding != nil && binding.Export == e.export
 }
 
-func (e exportedObjects) Shows([]*tenancy.Binding, runtime.Object) bool { return true }
+func (e exportedObjects) Shows([]*tenancy.Binding, objectstore.Candidate) bool { return true }
 
 func (e exportedObjects) Shifts(before, after []*tenancy.Binding) bool {
 	return e.Enters(before) != e.Enters(after)
@@ -50,8 +50,8 @@ func binds(bindings []*tenancy.Binding, export tenancy.ExportID) bool {
 	return slices.ContainsFunc(bindings, func(binding *tenancy.Binding) bool { return binding.Export == export })
 }
 
-func (o ownBindings) Shows(bindings []*tenancy.Binding, object runtime.Object) bool {
-	binding := object.(*apisv1alpha2.APIBinding)
+func (o ownBindings) Shows(bindings []*tenancy.Binding, candidate objectstore.Candidate) bool {
+	binding := candidate.Object().(*apisv1alpha2.APIBinding)
 	return binding.Status.APIExportClusterName == o.export.Cluster.String() && binding.Spec.Reference.Export.Name == o.export.Name ||
-		o.claimedObjects.Shows(bindings, object)
+		o.claimedObjects.Shows(bindings, candidate)
 }

@@ -18,9 +18,14 @@ import (
 const (
 	// Etcd holds the embedded etcd's data.
 	Etcd = "etcd"
+	// Lock is held by the server.
+	Lock = "lock"
 	// Kubeconfig is the file through which the admin reaches the server.
 	Kubeconfig = "admin.kubeconfig"
 )
+
+// ErrInUse is the error for a directory that is locked.
+var ErrInUse = errors.New("another server is using the directory")
 
 // Dir is a directory that this server holds.
 type Dir struct {
@@ -34,9 +39,9 @@ func Open(path string) (*Dir, error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot create --root-directory %q: %w", path, err)
 	}
-	lock, err := fileutil.TryLockFile(filepath.Join(path, "lock"), os.O_WRONLY|os.O_CREATE, 0o600)
+	lock, err := fileutil.TryLockFile(filepath.Join(path, Lock), os.O_WRONLY|os.O_CREATE, 0o600)
 	if errors.Is(err, fileutil.ErrLocked) {
-		return nil, fmt.Errorf("another server is using the directory %q: stop it, or choose another --root-directory", path)
+		return nil, fmt.Errorf("%w %q: stop it, or choose another --root-directory", ErrInUse, path)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot lock --root-directory %q: %w", path, err)

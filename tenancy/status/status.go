@@ -100,6 +100,6 @@ func WriteQuietly(w http.ResponseWriter, err error) {
 
 // Is reports whether an error is an API status. The stock handlers answer any other with a 500, and log it.
 func Is(err error) bool {
-	_, ok := err.(apierrors.APIStatus) //nolint:errorlint // they do not unwrap it either
+	_, ok := err.(apierrors.APIStatus) // they do not unwrap it either
 	return ok
 }

@@ -33,22 +33,25 @@ func BindingIn(record *Record) (*tenancy.Binding, error) {
 	return binding, nil
 }
 
-// BindingsAt returns a workspace's current bindings, and those of them that it
-// had at an earlier revision, as they were then.
-func (s *Store) BindingsAt(ctx context.Context, cluster logicalcluster.Name, revision int64) (now, then []*tenancy.Binding, err error) {
-	keys := Range{Prefix: Bindings.Prefix(cluster, "")}
-	s.mu.RLock()
-	now = s.bindings(cluster)
-	changed := len(now) > 0 && revision < s.revision && slices.ContainsFunc(s.scan(keys), func(record *Record) bool { return record.Revision > revision })
-	s.mu.RUnlock()
-	if !changed {
-		return now, now, nil
+// BindingsAt returns those of a snapshot's bindings that a workspace had at an earlier revision, as they were then.
+func (s *Store) BindingsAt(ctx context.Context, snapshot *Snapshot, cluster logicalcluster.Name, revision int64) ([]*tenancy.Binding, error) {
+	now, keys := snapshot.index.Bindings(cluster), Range{Prefix: Bindings.Prefix(cluster, "")}
+	if len(now) == 0 || revision >= snapshot.revision ||
+		!slices.ContainsFunc(slices.Collect(snapshot.Scan(keys)), func(record *Record) bool { return record.Revision > revision }) {
+		return now, nil
 	}
-	page, err := s.ScanAt(ctx, keys, revision, 0)
-	for _, record := range page.Records {
-		if binding, _ := BindingIn(record); binding != nil { // an unreadable one grants nothing
+	var then []*tenancy.Binding
+	for record, err := range s.List(snapshot, Interest{Collection: Bindings.Collection, Cluster: cluster}, keys, revision).Records(ctx) {
+		var binding *tenancy.Binding
+		if err == nil {
+			binding, err = BindingIn(record)
+		}
+		if err != nil && !IsUnreadable(err) { // an unreadable one grants nothing
+			return nil, err
+		}
+		if binding != nil {
 			then = append(then, binding)
 		}
 	}
-	return now, then, err
+	return then, nil
 }

@@ -5,35 +5,39 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/storage/value"
+	"k8s.io/klog/v2"
+
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
 // encryptedPrefix starts what any of Kubernetes' providers writes, and no plain value.
 var encryptedPrefix = []byte("k8s:enc:")
 
-// An Option changes how a Store is opened.
-type Option func(*Store)
-
-// Encrypting encrypts values on their way to etcd, unless transformers is nil.
-// The mirror holds them plain. Opening rewrites whatever is not stored as the
-// transformers would write it, so an older key is needed for one start only.
-func Encrypting(transformers value.ResourceTransformers) Option {
-	return func(s *Store) { s.transformers = transformers }
+// Encryption encrypts values on their way to the backend. The cache holds them plain.
+type Encryption struct {
+	// Transformers is nil if nothing is encrypted.
+	Transformers value.ResourceTransformers
+	// Fingerprint is equal for replicas that have the same configuration.
+	Fingerprint string
 }
 
 // transformerOf returns nil for a key whose value is never encrypted.
 func (s *Store) transformerOf(key string) value.Transformer {
-	if s.transformers == nil {
+	if s.options.Encryption.Transformers == nil {
 		return nil
 	}
 	if strings.HasPrefix(key, SystemSecrets) {
-		return s.transformers.TransformerForResource(Secrets.Resource())
+		return s.options.Encryption.Transformers.TransformerForResource(Secrets.Resource())
 	}
 	if collection := PlaceOf(key).Collection; collection != "" {
-		return s.transformers.TransformerForResource(collection.Resource())
+		return s.options.Encryption.Transformers.TransformerForResource(collection.Resource())
 	}
 	return nil
 }
@@ -46,41 +50,62 @@ func (s *Store) encrypt(ctx context.Context, key string, plain []byte) ([]byte, 
 	return plain, nil
 }
 
-// decrypt makes a new record's value plain.
-func (s *Store) decrypt(ctx context.Context, record *Record) (err error) {
-	if transformer := s.transformerOf(record.Key); transformer != nil {
-		record.Value, record.stale, err = transformer.TransformFromStorage(ctx, record.Value, value.DefaultContext(record.Key))
-	} else if bytes.HasPrefix(record.Value, encryptedPrefix) {
+// decrypt returns an entry's plain value, and whether a write would now encrypt it otherwise.
+func (s *Store) decrypt(ctx context.Context, entry backend.Entry) (plain []byte, isStale bool, err error) {
+	if transformer := s.transformerOf(entry.Key); transformer != nil {
+		plain, isStale, err = transformer.TransformFromStorage(ctx, entry.Value, value.DefaultContext(entry.Key))
+	} else if plain = entry.Value; bytes.HasPrefix(plain, encryptedPrefix) {
 		err = errors.New("it is encrypted")
 	}
 	if err != nil {
-		return fmt.Errorf("cannot decrypt %s: %w; --encryption-provider-config must list the provider and key that wrote it, or identity if none did", record.Key, err)
+		return nil, false, fmt.Errorf("cannot decrypt %s: %w; --encryption-provider-config must list the provider and key that wrote it, or identity if none did", entry.Key, err)
 	}
-	return nil
+	return plain, isStale, nil
 }
 
-// rewriteStale brings every value under the first provider and key of its resource.
+// rewriteStale brings every value under the first provider and key of its resource, so that an older key
+// is needed for one start only. It waits for as long as another replica has another configuration, which may lack that key.
 func (s *Store) rewriteStale(ctx context.Context) error {
-	if s.transformers == nil {
+	snapshot := s.Snapshot()
+	if snapshot.stale == 0 {
 		return nil
 	}
-	const writers = 32 // etcd syncs concurrent writes together
+	if s.options.Shared {
+		others, err := s.backend.Notes(ctx)
+		if err != nil || slices.ContainsFunc(others, func(other string) bool { return other != s.options.Encryption.Fingerprint }) {
+			return err
+		}
+	}
+	const writers = 32 // a backend syncs concurrent writes together
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(writers)
-	records, _ := s.Scan(Range{Prefix: AllKeys})
-	for _, record := range records {
-		if !record.stale {
+	for record := range snapshot.Scan(Range{Prefix: AllKeys}) {
+		if !record.is(stale) {
 			continue
 		}
 		group.Go(func() error {
 			_, err := s.Do(ctx, func(txn *Txn) error {
-				if current := txn.Get(record.Key); current != nil {
-					return txn.Put(current.Key, current.Value, sameExpiry)
+				current := txn.Get(record.Key)
+				if !current.is(stale) {
+					return nil
 				}
-				return nil
+				plain, err := current.Value()
+				if err != nil {
+					return err
+				}
+				return txn.Put(current.Key, plain, backend.SameExpiry)
 			})
 			return err
 		})
 	}
 	return group.Wait()
+}
+
+// rewriteWhenAgreed does what the start had to leave, until ctx ends.
+func (s *Store) rewriteWhenAgreed(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if err := s.rewriteStale(ctx); err != nil && ctx.Err() == nil {
+			klog.ErrorS(err, "Cannot encrypt stored data anew; trying again")
+		}
+	}, 2*time.Second)
 }

@@ -1,147 +1,202 @@
 package storage
 
 import (
-	"fmt"
+	"iter"
 	"slices"
 	"sort"
+	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"github.com/kcp-dev/logicalcluster/v3"
+	"github.com/tidwall/btree"
+
+	"github.com/warren-gateway/warren/tenancy"
 )
 
-// The history is shared by all watches and bounded in both ways.
 const (
-	historyChanges = 100_000
-	historyBytes   = 64 << 20
-	batchSize      = 256
+	// historyShare is the part of the cache for the history, of which a change takes about bytesPerChange.
+	historyShare, bytesPerChange = 8, 320
+	minHistory                   = 1024
+	// trimmedShare is the part of the history that one round drops, so that rounds are rare and short.
+	trimmedShare = 32
+	// maxFloors is how many floors are kept past compaction.
+	maxFloors = 100_000
 )
 
-// history is the latest changes. Each has a position, which counts from 1.
+// history is the latest changes of each workspace. It holds records, whose values are in the cache or the backend.
 type history struct {
-	changes []*Change
-	first   int64 // the position of changes[0]
-	floor   int64 // every change after this revision is here
-	bytes   int   // of the replaced values, which only the history keeps alive
-	feeds   map[string]map[*Feed]struct{}
+	byCluster, byCollection *btree.BTreeG[*Change]
+	// floors has the last revision that was dropped, for each [Interest]. floor holds for all of them.
+	floors *btree.Map[string, int64]
+	floor  int64
+	// lost is the last revision from before the backend was restored to an earlier one.
+	lost int64
+	// floorsTrimmedAt is the compacted revision when floors were last dropped.
+	floorsTrimmedAt int64
+}
+
+func inOrder(a, b *Change) bool {
+	if a.Revision != b.Revision {
+		return a.Revision < b.Revision
+	}
+	return a.Record().Key < b.Record().Key
 }
 
 func newHistory() history {
-	return history{first: 1, feeds: map[string]map[*Feed]struct{}{}}
+	return history{
+		floors: btree.NewMap[string, int64](degree),
+		byCluster: newTree(func(a, b *Change) bool {
+			if x, y := a.Record().Cluster, b.Record().Cluster; x != y {
+				return x < y
+			}
+			return inOrder(a, b)
+		}),
+		byCollection: newTree(func(a, b *Change) bool {
+			if a.collection != b.collection {
+				return a.collection < b.collection
+			}
+			return inOrder(a, b)
+		}),
+	}
 }
 
-func (h *history) end() int64 { return h.first + int64(len(h.changes)) }
+func (h history) fork() history {
+	h.byCluster, h.byCollection, h.floors = h.byCluster.Copy(), h.byCollection.Copy(), h.floors.Copy()
+	return h
+}
 
-func (h *history) add(change *Change) {
-	for prefix := range Prefixes(change.Record().Key) {
-		for feed := range h.feeds[prefix] {
-			feed.notify(h.end())
+// Interest is the changes that a watch or list can see.
+type Interest struct {
+	Collection Collection
+	// Cluster is one workspace, or the wildcard.
+	Cluster logicalcluster.Name
+	// Export, if set, narrows the wildcard to that export's consumers.
+	Export tenancy.ExportID
+}
+
+func (i Interest) floorKey() string {
+	if i.Cluster == tenancy.Wildcard && i.Export != (tenancy.ExportID{}) {
+		return string(i.Collection) + "@" + i.Export.Cluster.String() + "/" + i.Export.Name
+	}
+	return i.Collection.Prefix(i.Cluster, "")
+}
+
+// holds reports whether every change of an interest after a revision is here.
+func (h history) holds(interest Interest, after int64) bool {
+	floor, _ := h.floors.Get(interest.floorKey())
+	return after >= max(floor, h.floor)
+}
+
+// since yields the changes after a revision, in order: all of a workspace's, or for the wildcard a collection's.
+func (h history) since(interest Interest, after int64) iter.Seq[*Change] {
+	pivot := &Change{New: &Record{Cluster: interest.Cluster}, Revision: after + 1, collection: interest.Collection}
+	return func(yield func(*Change) bool) {
+		if interest.Cluster == tenancy.Wildcard {
+			h.byCollection.Ascend(pivot, func(change *Change) bool { return change.collection == interest.Collection && yield(change) })
+		} else {
+			h.byCluster.Ascend(pivot, func(change *Change) bool { return change.Record().Cluster == interest.Cluster && yield(change) })
 		}
 	}
-	h.changes = append(h.changes, change)
-	h.bytes += change.Old.Size()
-	for len(h.changes) > historyChanges || h.bytes > historyBytes {
-		oldest := h.changes[0]
-		h.changes[0], h.changes = nil, h.changes[1:]
-		h.first, h.floor, h.bytes = h.first+1, oldest.Revision, h.bytes-oldest.Old.Size()
+}
+
+// remember adds a change to the history, unless nobody can watch it.
+func (s *Store) remember(next *Snapshot, change *Change) {
+	if record := change.Record(); record.Cluster != "" && !strings.HasPrefix(record.Key, privatePrefix) {
+		next.history.byCluster.Set(change)
+		next.history.byCollection.Set(change)
+		s.holdings[record.Cluster]++
 	}
 }
 
-// restart forgets everything, and makes every open feed expire.
-func (h *history) restart(revision int64) {
-	lost := h.end()
-	h.changes, h.first, h.floor, h.bytes = nil, lost+1, revision, 0
-	for _, feeds := range h.feeds {
-		for feed := range feeds {
-			feed.notify(lost)
+// trimHistory drops the oldest changes of the tenants that hold most, and within a tenant of the workspaces that do.
+func (s *Store) trimHistory(next *Snapshot) {
+	h, most := &next.history, int(max(s.options.CacheBytes/historyShare/bytesPerChange, minHistory))
+	if h.byCluster.Len() <= most {
+		return
+	}
+	tenants, trees := map[logicalcluster.Name]int{}, map[logicalcluster.Name]map[logicalcluster.Name]int{}
+	for cluster, held := range s.holdings {
+		tenant := next.index.Tenant(cluster)
+		if tenants[tenant] += held; trees[tenant] == nil {
+			trees[tenant] = map[logicalcluster.Name]int{}
+		}
+		trees[tenant][cluster] = held
+	}
+	for tenant, excess := range levelled(tenants, h.byCluster.Len()-most+most/trimmedShare) {
+		for cluster, count := range levelled(trees[tenant], excess) {
+			if s.holdings[cluster] -= count; s.holdings[cluster] == 0 {
+				delete(s.holdings, cluster)
+			}
+			h.drop(cluster, count)
 		}
 	}
+	// A floor is a few bytes, and spares a quiet watch a 410. But there is one for every resource that there ever was.
+	if compacted := s.Compacted(); h.floors.Len() > maxFloors && compacted > h.floorsTrimmedAt {
+		h.floors.Copy().Scan(func(key string, floor int64) bool {
+			if floor <= compacted {
+				h.floors.Delete(key)
+			}
+			return true
+		})
+		h.floor, h.floorsTrimmedAt = max(h.floor, compacted), compacted
+	}
 }
 
-// Feed reads the changes to some keys. It has no queue, only a position in the
-// history, so a reader that stalls costs nothing and delays no one: it expires
-// when the history moves past it.
-type Feed struct {
-	store    *Store
-	prefixes []string
-	after    int64
-	ready    chan struct{}
-	unread   int64 // where to read on, or zero if there is nothing to read
-}
-
-// Subscribe follows the changes after a revision to the keys that match any of
-// the prefixes, as [Range] matches them.
-func (s *Store) Subscribe(after int64, prefixes ...string) (*Feed, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	h := &s.history
-	if after < h.floor {
-		s.metrics.expirations.Inc()
-		return nil, apierrors.NewResourceExpired(fmt.Sprintf("too old resource version: %d (%d); list again", after, h.floor))
-	}
-	feed := &Feed{store: s, prefixes: prefixes, after: after, ready: make(chan struct{}, 1)}
-	if i := sort.Search(len(h.changes), func(i int) bool { return h.changes[i].Revision > after }); i < len(h.changes) {
-		feed.notify(h.first + int64(i))
-	}
-	for _, prefix := range prefixes {
-		if h.feeds[prefix] == nil {
-			h.feeds[prefix] = map[*Feed]struct{}{}
+// levelled says how much to take from each holder to get an amount, so that the largest end up equal.
+func levelled(held map[logicalcluster.Name]int, amount int) map[logicalcluster.Name]int {
+	above := func(level int) (sum int) {
+		for _, count := range held {
+			sum += max(count-level, 0)
 		}
-		h.feeds[prefix][feed] = struct{}{}
+		return sum
 	}
-	s.metrics.watches.Inc()
-	return feed, nil
-}
-
-func (f *Feed) notify(position int64) {
-	if f.unread == 0 {
-		f.unread = position
-	}
-	select {
-	case f.ready <- struct{}{}:
-	default:
-	}
-}
-
-// Ready receives when [Feed.Next] may have something new.
-func (f *Feed) Ready() <-chan struct{} { return f.ready }
-
-// Next returns some unread changes, in order, and never blocks. If they are the
-// last, complete is a revision up to which nothing is unread; otherwise it is zero.
-// Only one goroutine may call it.
-func (f *Feed) Next() (changes []*Change, complete int64, err error) {
-	f.store.mu.RLock()
-	defer f.store.mu.RUnlock()
-	h := &f.store.history
-	if f.unread != 0 && f.unread < h.first {
-		f.store.metrics.expirations.Inc()
-		return nil, 0, apierrors.NewResourceExpired("too old resource version: the watch fell behind; list again")
-	}
-	for ; f.unread != 0 && f.unread < h.end(); f.unread++ {
-		if len(changes) == batchSize {
-			f.notify(f.unread)
-			return changes, 0, nil
+	level := sort.Search(above(0), func(level int) bool { return above(level) <= amount })
+	taken, missing := map[logicalcluster.Name]int{}, amount-above(level)
+	for holder, count := range held {
+		if count >= level && level > 0 && missing > 0 {
+			count, missing = count+1, missing-1
 		}
-		if change := h.changes[f.unread-h.first]; change.Revision > f.after && f.follows(change.Record().Key) {
-			changes = append(changes, change)
-			f.store.metrics.events.Inc()
+		if count > level {
+			taken[holder] = count - level
 		}
 	}
-	f.unread = 0
-	return changes, max(f.store.revision, f.after), nil
+	return taken
 }
 
-func (f *Feed) follows(key string) bool {
-	return slices.ContainsFunc(f.prefixes, func(prefix string) bool { return Range{Prefix: prefix}.Holds(key) })
-}
-
-// Close ends the subscription.
-func (f *Feed) Close() {
-	f.store.mu.Lock()
-	defer f.store.mu.Unlock()
-	f.store.metrics.watches.Dec()
-	feeds := f.store.history.feeds
-	for _, prefix := range f.prefixes {
-		if delete(feeds[prefix], f); len(feeds[prefix]) == 0 {
-			delete(feeds, prefix)
+// drop removes a workspace's oldest changes, and raises the floors of all who could have seen them.
+func (h *history) drop(cluster logicalcluster.Name, count int) {
+	type audience struct {
+		collection Collection
+		// bindings stands for a list of them, which changes share.
+		bindings **tenancy.Binding
+	}
+	var dropped []*Change
+	for change := range h.since(Interest{Cluster: cluster}, 0) {
+		if dropped = append(dropped, change); len(dropped) == count {
+			break
+		}
+	}
+	told := map[audience]bool{}
+	for _, change := range slices.Backward(dropped) {
+		h.byCluster.Delete(change)
+		h.byCollection.Delete(change)
+		raise := func(interest Interest) {
+			if floor, _ := h.floors.Get(interest.floorKey()); floor < change.Revision {
+				h.floors.Set(interest.floorKey(), change.Revision)
+			}
+		}
+		if everyone := (audience{collection: change.collection}); !told[everyone] {
+			told[everyone] = true
+			raise(Interest{Collection: change.collection, Cluster: cluster})
+			raise(Interest{Collection: change.collection, Cluster: tenancy.Wildcard})
+		}
+		for _, bindings := range [][]*tenancy.Binding{change.Before, change.After} {
+			if len(bindings) == 0 || told[audience{change.collection, &bindings[0]}] {
+				continue
+			}
+			told[audience{change.collection, &bindings[0]}] = true
+			for _, binding := range bindings {
+				raise(Interest{Collection: change.collection, Cluster: tenancy.Wildcard, Export: binding.Export})
+			}
 		}
 	}
 }

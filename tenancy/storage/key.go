@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
 // The key layout is a stored format:
@@ -18,7 +19,7 @@ import (
 //	/warren/system/<anything that belongs to no workspace>
 const (
 	// AllKeys starts every key.
-	AllKeys       = "/warren/"
+	AllKeys       = backend.Prefix
 	builtinPrefix = AllKeys + "builtin/"
 	customPrefix  = AllKeys + "custom/"
 	// SystemPrefix starts the keys that belong to no workspace.
@@ -116,4 +117,22 @@ func Prefixes(key string) iter.Seq[string] {
 			}
 		}
 	}
+}
+
+// Range is the keys that start with Prefix, or just that key if Prefix does
+// not end with a slash, from the key From onwards.
+type Range struct {
+	Prefix, From string
+}
+
+func (r Range) bounds() (start, end string) {
+	if strings.HasSuffix(r.Prefix, "/") {
+		return max(r.Prefix, r.From), r.Prefix[:len(r.Prefix)-1] + "0" // which follows the slash
+	}
+	return max(r.Prefix, r.From), r.Prefix + "\x00"
+}
+
+// Holds reports whether a key is in the range.
+func (r Range) Holds(key string) bool {
+	return key >= r.From && (key == r.Prefix || strings.HasSuffix(r.Prefix, "/") && strings.HasPrefix(key, r.Prefix))
 }

@@ -7,6 +7,8 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
 // Metadata returns the metadata of a stored object of any kind. It needs no
@@ -23,15 +25,18 @@ func (r *Record) Metadata() (*metav1.ObjectMeta, error) {
 // PutMetadata replaces the metadata of a stored object of any kind, and keeps the rest and its expiry.
 func (t *Txn) PutMetadata(record *Record, metadata metav1.ObjectMeta) error {
 	metadata.ResourceVersion = ""
+	value, err := record.Value()
+	if err != nil {
+		return err
+	}
 	replace := replaceProtobufMetadata
-	if isJSON(record.Value) {
+	if isJSON(value) {
 		replace = replaceJSONMetadata
 	}
-	value, err := replace(record.Value, &metadata)
-	if err != nil {
+	if value, err = replace(value, &metadata); err != nil {
 		return fmt.Errorf("replacing the metadata of %s: %w", record.Key, err)
 	}
-	return t.PutWith(reserveOf(&metadata), record.Key, value, sameExpiry)
+	return t.PutWith(reserveOf(&metadata), record.Key, value, backend.SameExpiry)
 }
 
 func replaceJSONMetadata(value []byte, metadata *metav1.ObjectMeta) ([]byte, error) {

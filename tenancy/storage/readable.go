@@ -8,6 +8,7 @@ import (
 	"path"
 	"reflect"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
@@ -19,14 +20,6 @@ import (
 
 // maxReadableDepth leaves room for a list or a review within the 10,000 levels that Go's JSON parser takes.
 const maxReadableDepth = 9_900
-
-// The flags of a [Record].
-const (
-	// sound is set once clients are known to be able to parse the value. Every write checks that.
-	sound uint32 = 1 << iota
-	reported
-	unreadable
-)
 
 // UnreadableError is the error for a stored value that cannot be decoded.
 type UnreadableError struct {
@@ -53,7 +46,8 @@ func IsUnreadable(err error) bool { return errors.As(err, new(*UnreadableError))
 
 // Read gives a record's value to decode, which must start afresh each time. If
 // that fails it tries again without the managedFields, which an object can do
-// without. A value that is damaged either way is logged and counted, once.
+// without. A value that is damaged either way is logged and counted, once. Any
+// other error than an [UnreadableError] says that the value could not be had.
 func (r *Record) Read(decode func(value []byte) error) error {
 	try := func(value []byte) error {
 		if !r.is(sound) && isJSON(value) && bounds.Measure(value).Depth > maxReadableDepth {
@@ -61,22 +55,23 @@ func (r *Record) Read(decode func(value []byte) error) error {
 		}
 		return decode(value)
 	}
-	err := try(r.Value)
-	if err == nil {
+	stored, err := r.Value()
+	if err != nil {
+		return err
+	}
+	if err = try(stored); err == nil {
 		return nil
 	}
-	bare, stripErr := withoutManagedFields(r.Value)
+	bare, stripErr := withoutManagedFields(stored)
 	salvaged := stripErr == nil && try(bare) == nil
-	if r.flags.Or(reported)&reported == 0 {
+	if r.set(reported) {
 		klog.ErrorS(err, "A stored value is damaged", "key", r.Key, "servedWithoutManagedFields", salvaged)
-		if r.damaged != nil {
-			r.damaged.Add(1)
-		}
+		r.store.damaged.Add(1)
 	}
 	if salvaged {
 		return nil
 	}
-	r.flags.Or(unreadable)
+	r.set(unreadable)
 	return &UnreadableError{Key: r.Key, Cause: err}
 }
 
@@ -95,20 +90,19 @@ func (r *Record) Serve(decode func(value []byte) (runtime.Object, error)) (objec
 	if err != nil {
 		return nil, err
 	}
-	switch r.flags.Load() {
-	case 0:
-		r.flags.Or(sound)
-	case sound:
-	default:
-		r.flags.And(^unreadable) // a custom object can be readable again under another schema
+	if r.is(unreadable) {
+		r.flags.And(^uint32(unreadable)) // a custom object can be readable again under another schema
+	} else if !r.is(sound | reported) {
+		r.set(sound)
 	}
 	return object, nil
 }
 
-// Unreadable reports whether a read of the record has failed.
-func (r *Record) Unreadable() bool { return r.is(unreadable) }
+// Sound reports whether the value is known to be readable.
+func (r *Record) Sound() bool { return r.is(sound) && !r.is(unreadable) }
 
-func (r *Record) is(flag uint32) bool { return r.flags.Load()&flag != 0 }
+// Unreadable reports whether the value has been found damaged.
+func (r *Record) Unreadable() bool { return r.is(unreadable) }
 
 // Damaged counts the stored values that have been found damaged since the start.
 func (s *Store) Damaged() int64 { return s.damaged.Load() }
@@ -147,4 +141,9 @@ func withoutManagedFields(value []byte) ([]byte, error) {
 	}
 	partial.ManagedFields = nil
 	return replaceProtobufMetadata(value, &partial.ObjectMeta)
+}
+
+// IsUnavailable reports whether an error says that a value could not be had from the backend.
+func IsUnavailable(err error) bool {
+	return errors.Is(err, ErrReplaced) || apierrors.IsServiceUnavailable(err)
 }

@@ -2,34 +2,26 @@ package storage
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"sync"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
 const (
-	// etcdPatience bounds each exchange with a shared etcd, which may be out of
-	// reach. It outlasts an election.
-	etcdPatience = 4 * time.Second
-	// progressDelay is how long a wait lasts before etcd is asked whether the
+	// sharedPatience bounds each exchange with a shared backend, which may be out of reach. It outlasts an election.
+	sharedPatience = 4 * time.Second
+	// hurryDelay is how long a wait lasts before the backend is asked whether the
 	// revision was of a key that the mirror does not follow.
-	progressDelay = 20 * time.Millisecond
+	hurryDelay = 20 * time.Millisecond
 )
 
-// Shared says that other processes write to the same etcd. The mirror may then
-// lack their latest writes, so each request must begin with [Store.Sync].
-func Shared(shared bool) Option {
-	return func(s *Store) { s.shared = shared }
-}
-
-// revisionRead is one question to etcd, for everyone who asked before it was sent.
+// revisionRead is one question to the backend, for everyone who asked before it was sent.
 type revisionRead struct {
 	done     chan struct{}
 	revision int64
@@ -45,7 +37,7 @@ type revisionReads struct {
 // Sync returns once the mirror has every write that had been acknowledged, by
 // any replica, when it was called. For a sole writer that is always so.
 func (s *Store) Sync(ctx context.Context) error {
-	if !s.shared {
+	if !s.options.Shared {
 		return nil
 	}
 	ctx, cancel := s.bounded(ctx)
@@ -54,13 +46,13 @@ func (s *Store) Sync(ctx context.Context) error {
 	select {
 	case <-read.done:
 	case <-ctx.Done():
-		return unreachable(ctx.Err())
+		return s.unreachable(ctx.Err())
 	}
 	if read.err != nil {
-		return unreachable(read.err)
+		return s.unreachable(read.err)
 	}
 	if err := s.Wait(ctx, read.revision); err != nil {
-		return unreachable(err)
+		return s.unreachable(err)
 	}
 	return nil
 }
@@ -90,59 +82,64 @@ func (s *Store) runReads() {
 			return
 		}
 		ctx, cancel := s.bounded(context.Background())
-		reply, err := s.etcd.Get(ctx, formatKey, clientv3.WithCountOnly())
-		if read.err = err; err == nil {
-			read.revision = reply.Header.Revision
-		}
+		read.revision, read.err = s.latest(ctx)
 		cancel()
 		close(read.done)
 	}
 }
 
-// bounded limits an exchange with a shared etcd, and makes a member without a leader refuse it.
-func (s *Store) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	if !s.shared {
-		return ctx, func() {}
+// latest asks the backend for its revision, and notices if that has gone back.
+func (s *Store) latest(ctx context.Context) (int64, error) {
+	applied := s.Revision()
+	revision, err := s.backend.Latest(ctx)
+	if err == nil && revision < applied {
+		err = s.noticeRewind()
 	}
-	return context.WithTimeout(clientv3.WithRequireLeader(ctx), etcdPatience)
+	return revision, err
 }
 
-// progressDue fires when a wait has lasted long enough to ask etcd for progress.
-func (s *Store) progressDue() <-chan time.Time {
-	if !s.shared {
-		return nil
-	}
-	return time.After(progressDelay)
+// noticeRewind has the applier load all keys again. Until it has, every [Store.Sync] fails in the same way.
+func (s *Store) noticeRewind() error {
+	signal(s.rewound)
+	return fmt.Errorf("%w: %w", backend.ErrUnavailable, errRewound)
 }
 
-func unreachable(cause error) error {
-	return status.New(http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable, "etcd does not answer: %v", cause)
-}
-
-// unconfirmed is for a write that etcd may have taken.
-func unconfirmed(cause error) error {
-	return status.New(http.StatusGatewayTimeout, metav1.StatusReasonTimeout, "etcd has not confirmed the write, which may or may not take effect: %v", cause)
-}
-
-// Check reports whether etcd answers, and the mirror keeps up with it.
+// Check reports whether the backend answers, and the mirror keeps up with it.
 func (s *Store) Check(ctx context.Context) error {
 	const patience = 2 * time.Second
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	applied := s.Revision()
-	reply, err := s.etcd.Get(ctx, formatKey)
+	revision, err := s.latest(ctx)
 	if err != nil {
-		return unreachable(err)
+		return s.unreachable(err)
 	}
-	// That stays so when etcd's revision passes the mirror's again, as the two then tell different stories.
-	if reply.Header.Revision < applied {
-		s.rewound.Store(true)
-	}
-	if s.rewound.Load() {
-		return errors.New("the mirror has lost track of etcd, whose revision has gone back, as after a restore; restart this server")
-	}
-	if s.Wait(ctx, reply.Header.Revision) != nil {
-		return fmt.Errorf("the mirror has lost track of etcd: it has revision %d of %d, and the log says why", s.Revision(), reply.Header.Revision)
+	if s.Wait(ctx, revision) != nil {
+		return fmt.Errorf("the mirror has lost track of %s: it has revision %d of %d, and the log says why", s.backend, s.Revision(), revision)
 	}
 	return nil
+}
+
+// bounded limits an exchange with a shared backend.
+func (s *Store) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	if !s.options.Shared {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, sharedPatience)
+}
+
+// hurryDue fires when a wait has lasted long enough to ask the backend for progress.
+func (s *Store) hurryDue() <-chan time.Time {
+	if !s.options.Shared {
+		return nil
+	}
+	return time.After(hurryDelay)
+}
+
+func (s *Store) unreachable(cause error) error {
+	return status.New(http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable, "%s does not answer: %v", s.backend, cause)
+}
+
+// unconfirmed is for a write that the backend may have taken.
+func (s *Store) unconfirmed(cause error) error {
+	return status.New(http.StatusGatewayTimeout, metav1.StatusReasonTimeout, "%s has not confirmed the write, which may or may not take effect: %v", s.backend, cause)
 }

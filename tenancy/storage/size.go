@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
 // MaxValueBytes is the size of the largest object that a client can store, as in Kubernetes.
@@ -48,15 +49,13 @@ func (t *Txn) PutWith(reserve Reserve, key string, value []byte, ttl time.Durati
 	if len(value) > MaxValueBytes+int(reserve) && len(key)+len(value) > old.Size() {
 		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the object takes %d bytes to store, and the limit is %d", len(value), MaxValueBytes))
 	}
-	if old == nil || old.stale || !bytes.Equal(old.Value, value) {
-		t.writes = append(t.writes, write{key: key, value: value, ttl: ttl})
+	if old.Size() == len(key)+len(value) && !old.is(stale) {
+		if before, err := old.Value(); err != nil || bytes.Equal(before, value) {
+			return err
+		}
 	}
+	t.writes = append(t.writes, backend.Write{Key: key, Value: value, TTL: ttl})
 	return nil
-}
-
-// LimitingWorkspaces bounds the bytes that one workspace stores.
-func LimitingWorkspaces(bytes int64) Option {
-	return func(s *Store) { s.maxWorkspaceBytes = bytes }
 }
 
 // GuardGrowth refuses to add bytes to a workspace that has no room for them.
@@ -68,9 +67,9 @@ func (s *Store) GuardGrowth(cluster logicalcluster.Name, bytes int) error {
 const controllerSlack = 1 << 20
 
 func (s *Store) guardGrowth(cluster logicalcluster.Name, bytes int, slack int64) error {
-	if used := s.BytesIn(cluster); bytes > 0 && s.maxWorkspaceBytes > 0 && used+int64(bytes)-slack > s.maxWorkspaceBytes {
+	if used, most := s.Snapshot().BytesIn(cluster), s.options.MaxWorkspaceBytes; bytes > 0 && most > 0 && used+int64(bytes)-slack > most {
 		return status.Forbidden("this workspace stores %d bytes, and %d more would pass the server's --max-stored-bytes-per-workspace of %d; delete something first",
-			used, bytes, s.maxWorkspaceBytes)
+			used, bytes, most)
 	}
 	return nil
 }

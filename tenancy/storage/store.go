@@ -1,10 +1,12 @@
-// Package store keeps every workspace's data in etcd and reads it from memory.
+// Package storage keeps every workspace's data in a [backend.Backend], and a mirror of it in memory.
 //
-// One etcd watch feeds one mirror of the encoded values. Each revision is
-// applied whole, to the mirror, to every index ([Store.Index]) and to the
-// history that watches read ([Store.Subscribe]), and a write returns only after
-// its own revision has been. So whatever a write made is usable when it
-// returns, and no index can trail the data that it describes.
+// One goroutine, the applier, follows the backend's revisions. After each batch it
+// publishes an immutable [Snapshot] of all keys, the index and the history, so readers take
+// no lock. A write returns only after its own revision is in one. So whatever a write made is
+// usable when it returns, and no index can trail the data that it describes.
+//
+// The mirror holds every key, but only as many values as fit its cache. Reading another
+// asks the backend, and can fail. Such an error never means that the object is absent.
 //
 // It is not for use outside warren.
 package storage
@@ -14,187 +16,138 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
-	"github.com/google/btree"
 	"github.com/kcp-dev/logicalcluster/v3"
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"k8s.io/apiserver/pkg/storage/value"
 
-	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/config"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
-// Record is one stored value. That never changes, so readers share it.
-type Record struct {
-	Key      string
-	Value    []byte
-	Revision int64
-	// Cluster is part of Key, and empty for a system key.
-	Cluster logicalcluster.Name
-	// stale is set if the value is not encrypted as a write would now encrypt it.
-	stale bool
-	// flags is what reading the value has shown, and damaged the store's count of the bad ones.
-	flags   atomic.Uint32
-	damaged *atomic.Int64
+// Options says how a Store is opened. The zero value suits a sole writer that encrypts nothing.
+type Options struct {
+	// Shared says that other processes write to the same backend. The mirror may then
+	// lack their latest writes, so each request must begin with [Store.Sync].
+	Shared     bool
+	Encryption Encryption
+	// CacheBytes bounds the values, what is derived from them, and the history.
+	CacheBytes int64
+	// MaxWorkspaceBytes bounds what one workspace stores.
+	MaxWorkspaceBytes int64
+	// Index is the empty form of the index that each Snapshot has.
+	Index Index
 }
-
-// Change is one key's step from Old to New. Old is nil for a creation and New for a deletion.
-type Change struct {
-	Old, New *Record
-	Revision int64
-	// Before and After are the workspace's bindings on either side of the
-	// revision. A virtual workspace judges the change by them, however late it reads it.
-	// They are not yet set when an observer runs.
-	Before, After []*tenancy.Binding
-}
-
-// Record returns the latest value that the key had.
-func (c *Change) Record() *Record { return cmp.Or(c.New, c.Old) }
-
-// An Observer is told the changes of each revision, in order. The store is
-// locked meanwhile, so it must be quick and must not call the store.
-type Observer func(changes []*Change)
-
-// An Indexer is an [Observer] that has to decode. It does so before the store is
-// locked, and returns what is left to do under the lock. Calls never overlap.
-type Indexer func(changes []*Change) (publish func())
-
-// BindingIndex knows each workspace's bindings. It must be kept by an [Indexer].
-type BindingIndex func(logicalcluster.Name) []*tenancy.Binding
 
 // Store is the mirror and the way to write through it.
 type Store struct {
-	etcd   *clientv3.Client
-	shared bool
-	reads  revisionReads
-	leases leases
-	stop   context.CancelFunc
-	done   chan struct{}
+	backend backend.Backend
+	options Options
+	current atomic.Pointer[Snapshot]
 
-	transformers      value.ResourceTransformers
-	maxWorkspaceBytes int64
-	damaged           atomic.Int64
-	metrics           metrics
-	// rewound is set once etcd has been seen behind the mirror.
-	rewound atomic.Bool
+	cache     *cache
+	feeds     feeds
+	space     space
+	reads     revisionReads
+	observers atomic.Pointer[[]*Observer]
+	// observing is held to change observers.
+	observing sync.Mutex
 
-	// applying is held from when a revision is decoded until it is published. It guards indexers.
-	applying sync.Mutex
-	indexers []*Indexer
+	// holdings, which only the applier uses, counts each workspace's changes in the history.
+	holdings map[logicalcluster.Name]int
+	// loadedThrough is the last revision that may have been written before the start.
+	loadedThrough int64
+	// rewound wakes the applier when the backend's revision has gone back.
+	rewound chan struct{}
 
-	mu        sync.RWMutex
-	revision  int64
-	advanced  chan struct{} // closed and replaced whenever revision grows
-	byKey     *btree.BTreeG[*Record]
-	byCluster *btree.BTreeG[*Record]
-	bytes     map[logicalcluster.Name]int64
-	bindings  BindingIndex
-	history   history
+	damaged atomic.Int64
+	metrics metrics
+
+	life    context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
 }
 
-// Open loads all data and follows etcd until [Store.Close]. ctx bounds only the loading.
-func Open(ctx context.Context, etcd *clientv3.Client, options ...Option) (*Store, error) {
-	const degree = 32
-	s := &Store{
-		etcd:     etcd,
-		done:     make(chan struct{}),
-		advanced: make(chan struct{}),
-		byKey:    btree.NewG(degree, func(a, b *Record) bool { return a.Key < b.Key }),
-		byCluster: btree.NewG(degree, func(a, b *Record) bool {
-			if a.Cluster != b.Cluster {
-				return a.Cluster < b.Cluster
-			}
-			return a.Key < b.Key
-		}),
-		bindings: func(logicalcluster.Name) []*tenancy.Binding { return nil },
-		history:  newHistory(),
-		metrics:  newMetrics(),
-		bytes:    map[logicalcluster.Name]int64{},
+// Open loads the keys and follows the backend until [Store.Close]. ctx bounds only the loading.
+func Open(ctx context.Context, database backend.Backend, options Options) (*Store, error) {
+	options.CacheBytes = cmp.Or(options.CacheBytes, config.DefaultCacheBytes)
+	if options.Index == nil {
+		options.Index = noIndex{}
 	}
-	for _, option := range options {
-		option(s)
-	}
-	if err := claimFormat(ctx, etcd); err != nil {
-		return nil, err
-	}
-	if err := s.load(ctx); err != nil {
-		return nil, fmt.Errorf("loading stored data: %w", err)
-	}
-	var life context.Context
-	life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go s.follow(life)
-	if err := s.rewriteStale(ctx); err != nil {
+	s := &Store{backend: database, options: options, metrics: newMetrics(), rewound: make(chan struct{}, 1)}
+	s.cache, s.feeds.wake = newCache(options.CacheBytes-options.CacheBytes/historyShare), make(chan struct{}, 1)
+	s.life, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	s.observers.Store(new([]*Observer))
+	s.current.Store(s.emptySnapshot())
+	s.running.Go(s.dispatch)
+	if err := s.start(ctx); err != nil {
 		s.Close()
-		return nil, fmt.Errorf("encrypting stored data anew: %w", err)
+		return nil, err
 	}
 	return s, nil
 }
 
-// Close stops following etcd.
+func (s *Store) start(ctx context.Context) error {
+	if err := s.claimFormat(ctx); err != nil {
+		return err
+	}
+	if err := s.catchUp(ctx); err != nil {
+		return fmt.Errorf("loading stored data: %w", err)
+	}
+	s.running.Go(s.follow)
+	s.running.Go(s.measure)
+	if err := s.rewriteStale(ctx); err != nil {
+		return fmt.Errorf("encrypting stored data anew: %w", err)
+	}
+	return nil
+}
+
+// Close stops following the backend.
 func (s *Store) Close() {
 	s.stop()
-	<-s.done
+	s.running.Wait()
 }
 
-// Observe tells observer of what is stored below a prefix, as creations, and
-// then of every change to any key until stop is called.
-func (s *Store) Observe(prefix string, observer Observer) (stop func()) {
-	return s.Index(prefix, func(changes []*Change) func() { return func() { observer(changes) } })
-}
-
-// Index is [Store.Observe] for an [Indexer].
-func (s *Store) Index(prefix string, indexer Indexer) (stop func()) {
-	s.applying.Lock()
-	defer s.applying.Unlock()
-	records, _ := s.Scan(Range{Prefix: prefix})
-	all, changes := make([]Change, len(records)), make([]*Change, len(records))
-	for i, record := range records {
-		all[i], changes[i] = Change{New: record, Revision: record.Revision}, &all[i]
+// Lead runs work, and the backend's upkeep, until ctx ends: among replicas, only while this one leads.
+func (s *Store) Lead(ctx context.Context, work func(context.Context)) {
+	term := func(ctx context.Context) {
+		var upkeep sync.WaitGroup
+		upkeep.Go(func() { s.compactRegularly(ctx) })
+		upkeep.Go(func() { s.rewriteWhenAgreed(ctx) })
+		work(ctx)
+		upkeep.Wait()
 	}
-	indexer(changes)() // nothing else is applied meanwhile, so readers need not wait
-	s.indexers = append(s.indexers, &indexer)
-	return func() {
-		s.applying.Lock()
-		defer s.applying.Unlock()
-		s.indexers = slices.DeleteFunc(s.indexers, func(other *Indexer) bool { return other == &indexer })
+	if s.options.Shared {
+		s.backend.Lead(ctx, s.options.Encryption.Fingerprint, term)
+	} else {
+		term(ctx)
 	}
 }
 
-// UseBindings sets where changes get their bindings from. Call it before serving.
-func (s *Store) UseBindings(index BindingIndex) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.bindings = index
-}
-
-// Bindings returns a workspace's current bindings.
-func (s *Store) Bindings(cluster logicalcluster.Name) []*tenancy.Binding {
-	return s.bindings(cluster)
-}
+// Snapshot returns the latest one.
+func (s *Store) Snapshot() *Snapshot { return s.current.Load() }
 
 // Revision returns the latest revision that has been applied.
-func (s *Store) Revision() int64 {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.revision
-}
+func (s *Store) Revision() int64 { return s.Snapshot().revision }
+
+// Get returns the latest record at a key, or nil.
+func (s *Store) Get(key string) *Record { return s.Snapshot().Get(key) }
+
+// Scan returns the latest records in a range, sorted by key.
+func (s *Store) Scan(keys Range) []*Record { return slices.Collect(s.Snapshot().Scan(keys)) }
 
 // Wait returns once a revision has been applied.
 func (s *Store) Wait(ctx context.Context, revision int64) error {
 	for {
-		s.mu.RLock()
-		reached, advanced := s.revision >= revision, s.advanced
-		s.mu.RUnlock()
-		if reached {
+		snapshot := s.Snapshot()
+		if snapshot.revision >= revision {
 			return nil
 		}
 		select {
-		case <-advanced:
-		case <-s.progressDue():
-			_ = s.etcd.RequestProgress(clientv3.WithRequireLeader(ctx)) // it is asked again if this comes to nothing
-		case <-s.done:
+		case <-snapshot.superseded:
+		case <-s.hurryDue():
+			s.backend.Hurry(ctx)
+		case <-s.life.Done():
 			return errClosed
 		case <-ctx.Done():
 			return ctx.Err()
@@ -202,79 +155,24 @@ func (s *Store) Wait(ctx context.Context, revision int64) error {
 	}
 }
 
-// Get returns the record at a key, or nil.
-func (s *Store) Get(key string) *Record {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	record, _ := s.byKey.Get(&Record{Key: key})
-	return record
-}
+// An Observer is told of changes once readers can see them. The applier waits meanwhile, so it must be quick.
+type Observer func(changes []*Change)
 
-// Range is the keys that start with Prefix, or just that key if Prefix does
-// not end with a slash, from the key From onwards.
-type Range struct {
-	Prefix, From string
-}
-
-func (r Range) bounds() (start, end string) {
-	if strings.HasSuffix(r.Prefix, "/") {
-		return max(r.Prefix, r.From), clientv3.GetPrefixRangeEnd(r.Prefix)
+// Observe tells observer of every change to any key until stop is called, and
+// of what is stored below a prefix, as creations. Those two can overlap.
+func (s *Store) Observe(prefix string, observer Observer) (stop func()) {
+	edit := func(change func([]*Observer) []*Observer) {
+		s.observing.Lock()
+		defer s.observing.Unlock()
+		s.observers.Store(new(change(slices.Clone(*s.observers.Load()))))
 	}
-	return max(r.Prefix, r.From), r.Prefix + "\x00"
-}
-
-// Holds reports whether a key is in the range.
-func (r Range) Holds(key string) bool {
-	return key >= r.From && (key == r.Prefix || strings.HasSuffix(r.Prefix, "/") && strings.HasPrefix(key, r.Prefix))
-}
-
-// Scan returns the records in a range, sorted by key, and the revision that they are of.
-func (s *Store) Scan(keys Range) ([]*Record, int64) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.scan(keys), s.revision
-}
-
-func (s *Store) scan(keys Range) []*Record {
-	start, end := keys.bounds()
-	var records []*Record
-	s.byKey.AscendRange(&Record{Key: start}, &Record{Key: end}, func(record *Record) bool {
-		records = append(records, record)
-		return true
-	})
-	return records
-}
-
-// InCluster returns everything that one workspace holds, sorted by key.
-func (s *Store) InCluster(cluster logicalcluster.Name) []*Record {
-	var records []*Record
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	s.byCluster.AscendRange(&Record{Cluster: cluster}, &Record{Cluster: cluster + "\x00"}, func(record *Record) bool {
-		records = append(records, record)
-		return true
-	})
-	return records
-}
-
-// Len counts the records.
-func (s *Store) Len() int {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.byKey.Len()
-}
-
-// BytesIn returns the size of everything that one workspace holds.
-func (s *Store) BytesIn(cluster logicalcluster.Name) int64 {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.bytes[cluster]
-}
-
-// Size is the length of a record's key and value. The record may be nil.
-func (r *Record) Size() int {
-	if r == nil {
-		return 0
+	edit(func(all []*Observer) []*Observer { return append(all, &observer) })
+	for record := range s.Snapshot().Scan(Range{Prefix: prefix}) {
+		observer([]*Change{{New: record, Revision: record.Revision}})
 	}
-	return len(r.Key) + len(r.Value)
+	return func() {
+		edit(func(all []*Observer) []*Observer {
+			return slices.DeleteFunc(all, func(other *Observer) bool { return other == &observer })
+		})
+	}
 }

@@ -1,8 +1,11 @@
 package storage
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"reflect"
+	"slices"
 	"strconv"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -26,7 +29,7 @@ func New[T Object]() T {
 	return reflect.New(reflect.TypeFor[T]().Elem()).Interface().(T)
 }
 
-// Reader is the [Store], or a [Txn] that is to depend on what it reads.
+// Reader is the [Store], a [Snapshot], or a [Txn] that is to depend on what it reads.
 type Reader interface {
 	Get(key string) *Record
 }
@@ -43,7 +46,6 @@ func TableOf[T Object](group, resource string) Table[T] {
 }
 
 // Decode returns a new copy of a record's object, or nil for a nil record.
-// Its only error is an [UnreadableError].
 func (Table[T]) Decode(record *Record) (T, error) {
 	var none T
 	if record == nil {
@@ -59,18 +61,23 @@ func (Table[T]) Decode(record *Record) (T, error) {
 
 // Get returns an object, or nil if there is none.
 func (t Table[T]) Get(from Reader, cluster logicalcluster.Name, namespace, name string) (T, error) {
-	return t.Decode(from.Get(t.Key(cluster, namespace, name)))
+	key := t.Key(cluster, namespace, name)
+	object, err := t.Decode(from.Get(key))
+	if errors.Is(err, ErrReplaced) {
+		return t.Decode(from.Get(key))
+	}
+	return object, err
 }
 
 // List returns a workspace's objects, or those in one of its namespaces.
-func (t Table[T]) List(from *Store, cluster logicalcluster.Name, namespace string) ([]T, error) {
-	records, _ := from.Scan(Range{Prefix: t.Prefix(cluster, namespace)})
-	objects := make([]T, len(records))
-	for i, record := range records {
-		var err error
-		if objects[i], err = t.Decode(record); err != nil {
+func (t Table[T]) List(from Source, cluster logicalcluster.Name, namespace string) ([]T, error) {
+	var objects []T
+	for record := range Prefetched(slices.Collect(from.Snapshot().Scan(Range{Prefix: t.Prefix(cluster, namespace)}))) {
+		object, err := t.Decode(record)
+		if err != nil {
 			return nil, err
 		}
+		objects = append(objects, object)
 	}
 	return objects, nil
 }
@@ -116,8 +123,8 @@ func (t Table[T]) Update(ctx context.Context, s *Store, key string, edit func(*T
 		if err := t.Put(txn, record.Cluster, object); err != nil || !txn.Writes(key) || object.GetDeletionTimestamp() != nil {
 			return err
 		}
-		written := txn.writes[len(txn.writes)-1]
-		return s.guardGrowth(record.Cluster, len(written.value)-len(record.Value), controllerSlack)
+		written := len(key) + len(txn.writes[len(txn.writes)-1].Value)
+		return cmp.Or(s.guardGrowth(record.Cluster, written-record.Size(), controllerSlack), s.GuardSpace(record.Cluster, written, false))
 	})
 	return err
 }

@@ -4,21 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
-	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.opentelemetry.io/otel/trace"
-	"google.golang.org/grpc/codes"
-	grpcstatus "google.golang.org/grpc/status"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
 var errClosed = apierrors.NewServiceUnavailable("the server is shutting down")
@@ -32,18 +24,8 @@ type Txn struct {
 	began     int64
 	read      map[string]*Record
 	unchanged []string
-	guards    []clientv3.Cmp
-	writes    []write
+	writes    []backend.Write
 	followUps []func(context.Context) error
-}
-
-// sameExpiry, as a ttl, leaves an existing key to expire when it would have.
-const sameExpiry time.Duration = -1
-
-type write struct {
-	key   string
-	value []byte // nil deletes
-	ttl   time.Duration
 }
 
 // Begin starts a Txn that is never committed, to see what one would do.
@@ -59,35 +41,40 @@ func (s *Store) Do(ctx context.Context, build func(*Txn) error) (int64, error) {
 			return 0, err
 		}
 		txn := s.Begin()
-		if err := build(txn); err != nil {
+		if err := build(txn); errors.Is(err, ErrReplaced) && txn.outdated() {
+			continue
+		} else if err != nil {
 			return 0, err
 		}
 		if len(txn.writes) == 0 {
 			return 0, txn.followUp(ctx)
 		}
-		reply, err := s.commitAndApply(ctx, txn)
+		outcome, err := s.commitAndApply(ctx, txn)
 		if err != nil {
-			return 0, explain(err, unconfirmed)
+			return 0, s.explain(err, s.unconfirmed)
 		}
-		if reply.Succeeded {
-			return reply.Header.Revision, txn.followUp(ctx)
+		if outcome.Committed {
+			return outcome.Revision, txn.followUp(ctx)
 		}
 		s.metrics.conflicts.Inc()
 	}
 }
 
 // commitAndApply returns once the mirror shows the outcome: the Txn's writes, or those that it lost to.
-func (s *Store) commitAndApply(ctx context.Context, txn *Txn) (*clientv3.TxnResponse, error) {
+func (s *Store) commitAndApply(ctx context.Context, txn *Txn) (backend.Outcome, error) {
 	ctx, cancel := s.bounded(ctx)
 	defer cancel()
 	ctx, span := trace.SpanFromContext(ctx).TracerProvider().Tracer("warren").Start(ctx, "commit")
 	defer span.End()
 	defer prometheus.NewTimer(s.metrics.commits).ObserveDuration()
-	reply, err := txn.commit(ctx)
+	outcome, err := txn.commit(ctx)
 	if err != nil {
-		return nil, err
+		return outcome, err
 	}
-	return reply, s.Wait(ctx, reply.Header.Revision)
+	if outcome.Revision < txn.began {
+		return outcome, s.noticeRewind()
+	}
+	return outcome, s.Wait(ctx, outcome.Revision)
 }
 
 // Get returns the record at a key, or nil, and makes the Txn depend on that.
@@ -97,35 +84,29 @@ func (t *Txn) Get(key string) *Record {
 	if !known {
 		record = t.store.Get(key)
 		t.read[key] = record
-		var revision int64
-		if record != nil {
-			revision = record.Revision
-		}
-		t.guards = append(t.guards, clientv3.Compare(clientv3.ModRevision(key), "=", revision))
 	}
 	return record
 }
 
 // Unchanged makes the Txn depend on no key below a prefix having been created
-// or updated since it began. That guards what it read from an index. etcd
+// or updated since it began. That guards what it read from an index. The backend
 // reads the whole range to check, so keep it small.
 func (t *Txn) Unchanged(prefix string) {
 	if !slices.Contains(t.unchanged, prefix) {
 		t.unchanged = append(t.unchanged, prefix)
-		t.guards = append(t.guards, clientv3.Compare(clientv3.ModRevision(prefix), "<", t.began+1).WithPrefix())
 	}
 }
 
 // Delete removes a key, if it is there.
 func (t *Txn) Delete(key string) {
 	if t.Get(key) != nil {
-		t.writes = append(t.writes, write{key: key})
+		t.writes = append(t.writes, backend.Write{Key: key})
 	}
 }
 
 // Writes reports whether the Txn changes a key.
 func (t *Txn) Writes(key string) bool {
-	return slices.ContainsFunc(t.writes, func(w write) bool { return w.key == key })
+	return slices.ContainsFunc(t.writes, func(w backend.Write) bool { return w.Key == key })
 }
 
 // Then adds work to do after the commit and before [Store.Do] returns. A crash
@@ -143,80 +124,53 @@ func (t *Txn) followUp(ctx context.Context) error {
 	return nil
 }
 
-func (t *Txn) commit(ctx context.Context) (*clientv3.TxnResponse, error) {
-	ops := make([]clientv3.Op, len(t.writes))
-	for i, w := range t.writes {
-		collection := PlaceOf(w.key).Collection
-		for _, earlier := range t.writes[:i] {
-			if collection != "" && PlaceOf(earlier.key).Collection == collection {
-				return nil, fmt.Errorf("one transaction writes two keys of %s", collection)
-			}
+// outdated reports whether something that the Txn has read has changed.
+func (t *Txn) outdated() bool {
+	for key, record := range t.read {
+		if t.store.Get(key) != record {
+			return true
 		}
-		if w.value == nil {
-			ops[i] = clientv3.OpDelete(w.key)
-			continue
-		}
-		value, err := t.store.encrypt(ctx, w.key, w.value)
-		if err != nil {
-			return nil, fmt.Errorf("encrypting %s: %w", w.key, err)
-		}
-		if w.ttl == sameExpiry {
-			ops[i] = clientv3.OpPut(w.key, string(value), clientv3.WithIgnoreLease())
-			continue
-		}
-		lease, err := t.store.leases.get(ctx, t.store.etcd, w.ttl)
-		if err != nil {
-			return nil, err
-		}
-		ops[i] = clientv3.OpPut(w.key, string(value), clientv3.WithLease(lease))
 	}
-	return t.store.etcd.Txn(ctx).If(t.guards...).Then(ops...).Commit()
+	return false
 }
 
-// explain turns etcd's errors into statuses that a client can act on.
-// silent words the case that etcd gave no answer.
-func explain(err error, silent func(error) error) error {
-	switch {
-	case errors.Is(err, rpctypes.ErrCompacted):
-		return apierrors.NewResourceExpired("too old resource version: it has been compacted; list again")
-	case errors.Is(err, rpctypes.ErrFutureRev):
-		return apierrors.NewBadRequest("the continue token names a revision that does not exist; list again")
-	case errors.Is(err, rpctypes.ErrRequestTooLarge):
-		return apierrors.NewRequestEntityTooLargeError("the write is larger than etcd's --max-request-bytes")
-	case errors.Is(err, rpctypes.ErrTooManyOps):
-		return apierrors.NewRequestEntityTooLargeError("the write touches more keys than etcd's --max-txn-ops")
-	case errors.Is(err, rpctypes.ErrNoSpace):
-		return status.New(http.StatusInsufficientStorage, metav1.StatusReasonInternalError, "etcd has filled its quota, and takes only reads and deletions "+
-			"until the server's admin frees space: with `warren compact` for the embedded etcd, or etcdctl for an external one")
+func (t *Txn) commit(ctx context.Context) (backend.Outcome, error) {
+	transaction := backend.Transaction{Expected: make(map[string]int64, len(t.read)), Unchanged: t.unchanged, Since: t.began, Writes: slices.Clone(t.writes)}
+	for key, record := range t.read {
+		if transaction.Expected[key] = 0; record != nil {
+			transaction.Expected[key] = record.Revision
+		}
 	}
-	refusal, isEtcds := errors.AsType[rpctypes.EtcdError](err)
-	if errors.Is(err, context.DeadlineExceeded) || grpcstatus.Code(err) == codes.Unavailable || isEtcds && refusal.Code() == codes.Unavailable {
+	for i, write := range t.writes {
+		collection := PlaceOf(write.Key).Collection
+		if collection != "" && slices.ContainsFunc(t.writes[:i], func(earlier backend.Write) bool { return PlaceOf(earlier.Key).Collection == collection }) {
+			return backend.Outcome{}, fmt.Errorf("one transaction writes two keys of %s", collection)
+		}
+		if write.Value == nil {
+			continue
+		}
+		var err error
+		if transaction.Writes[i].Value, err = t.store.encrypt(ctx, write.Key, write.Value); err != nil {
+			return backend.Outcome{}, fmt.Errorf("encrypting %s: %w", write.Key, err)
+		}
+	}
+	return t.store.backend.Commit(ctx, transaction)
+}
+
+// explain turns the backend's errors into statuses that a client can act on.
+// silent words the case that it gave no answer.
+func (s *Store) explain(err error, silent func(error) error) error {
+	switch {
+	case errors.Is(err, backend.ErrCompacted):
+		return ErrReplaced
+	case errors.Is(err, backend.ErrFuture):
+		return apierrors.NewBadRequest("the continue token names a revision that does not exist; list again")
+	case errors.Is(err, backend.ErrTooLarge):
+		return apierrors.NewRequestEntityTooLargeError(err.Error())
+	case errors.Is(err, backend.ErrFull):
+		return s.full()
+	case errors.Is(err, backend.ErrUnavailable), errors.Is(err, context.DeadlineExceeded):
 		return silent(err)
 	}
 	return err
-}
-
-// leases shares one etcd lease among the keys written at about the same time.
-type leases struct {
-	mu    sync.Mutex
-	id    clientv3.LeaseID
-	ttl   time.Duration
-	until time.Time
-}
-
-func (l *leases) get(ctx context.Context, etcd clientv3.Lease, ttl time.Duration) (clientv3.LeaseID, error) {
-	if ttl == 0 {
-		return clientv3.NoLease, nil
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if ttl != l.ttl || time.Now().After(l.until) {
-		slack := min(ttl/20, time.Minute)
-		granted, err := etcd.Grant(ctx, int64((ttl + slack).Seconds()))
-		if err != nil {
-			return clientv3.NoLease, err
-		}
-		l.id, l.ttl, l.until = granted.ID, ttl, time.Now().Add(slack)
-	}
-	return l.id, nil
 }

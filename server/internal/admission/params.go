@@ -26,6 +26,20 @@ import (
 // maxParamBytes bounds the params of one write. Each binding decodes its own, so they multiply.
 const maxParamBytes = 64 << 20
 
+// reading is what the policies of one stage have read.
+type reading struct {
+	bytes int
+	// failure is set if a param could not be had. That refuses the write, whatever a failure policy says.
+	failure error
+}
+
+func (r *reading) note(err error) error {
+	if storage.IsUnavailable(err) {
+		r.failure = err
+	}
+	return err
+}
+
 // params reads a policy's params from the store, as the informer and lister that the dispatchers take.
 type params struct {
 	at         workspace
@@ -33,13 +47,13 @@ type params struct {
 	collection storage.Collection
 	paramScope meta.RESTScope
 	namespace  string
-	// spent counts the bytes that all policies of one stage have read.
-	spent *int
+	// spent is shared by all policies of one stage.
+	spent *reading
 	// refusal, if set, is the answer to every read.
 	refusal error
 }
 
-func (w workspace) params(kind *v1.ParamKind, spent *int) (params, error) {
+func (w workspace) params(kind *v1.ParamKind, spent *reading) (params, error) {
 	found := params{at: w, paramScope: meta.RESTScopeRoot, spent: spent}
 	cluster := w.Directory.Cluster(w.id)
 	if cluster != nil {
@@ -86,7 +100,7 @@ func (p params) refusing(refusal error) params {
 }
 
 func (p params) spend(record *storage.Record) error {
-	if *p.spent += record.Size(); *p.spent > maxParamBytes {
+	if p.spent.bytes += record.Size(); p.spent.bytes > maxParamBytes {
 		return fmt.Errorf("the policies of one write may read %d bytes of params; use fewer bindings or params", maxParamBytes)
 	}
 	return nil
@@ -119,15 +133,15 @@ func (p params) List(selector labels.Selector) ([]runtime.Object, error) {
 	if p.refusal != nil {
 		return nil, p.refusal
 	}
-	records, _ := p.at.Store.Scan(storage.Range{Prefix: p.collection.Prefix(p.at.id, p.namespace)})
+	records := p.at.Store.Scan(storage.Range{Prefix: p.collection.Prefix(p.at.id, p.namespace)})
 	var selected []runtime.Object
-	for _, record := range records {
+	for record := range storage.Prefetched(records) {
 		if err := p.spend(record); err != nil {
 			return nil, err
 		}
 		metadata, err := record.Metadata()
 		if err != nil {
-			return nil, err
+			return nil, p.spent.note(err)
 		}
 		if !selector.Matches(labels.Set(metadata.Labels)) {
 			continue
@@ -147,7 +161,11 @@ func (p params) decode(record *storage.Record) (runtime.Object, error) {
 	if p.resource.Definition != nil {
 		decode = p.decodeCustom
 	}
-	object, err := decode(record.Value)
+	value, err := record.Value()
+	if err != nil {
+		return nil, p.spent.note(err)
+	}
+	object, err := decode(value)
 	if err != nil {
 		return nil, err
 	}

@@ -79,9 +79,13 @@ func (k *policyKind[P, B, E]) stage(w write) (check, error) {
 		byPolicy[name] = append(byPolicy[name], binding)
 	}
 	return func(ctx context.Context, objects admission.ObjectInterfaces) error {
-		request, matcher := w.shownTo(w.at), matching.NewMatcher(w.at.namespaces(), nil)
+		namespaces, err := w.at.onlyNamespace(w.GetNamespace())
+		if err != nil {
+			return err
+		}
+		request, matcher := w.shownTo(w.at), matching.NewMatcher(namespaces, nil)
 		var hooks []generic.PolicyHook[P, B, E]
-		paramBytes := new(int)
+		read := new(reading)
 		for _, name := range slices.Sorted(maps.Keys(byPolicy)) {
 			var missing P
 			policy, err := k.policies.Get(w.at.Store, w.at.id, "", name)
@@ -96,13 +100,14 @@ func (k *policyKind[P, B, E]) stage(w write) (check, error) {
 				continue
 			}
 			if heeded := slices.DeleteFunc(slices.Clone(byPolicy[name]), func(binding B) bool { return !w.heeds(ctx, binding) }); len(heeded) > 0 {
-				hooks = append(hooks, k.hooks(ctx, w.at, policy, heeded, paramBytes)...)
+				hooks = append(hooks, k.hooks(ctx, w.at, policy, heeded, read)...)
 			}
 		}
 		if request.GetSubresource() == "scale" {
 			objects = ofScale{objects}
 		}
-		return k.dispatcher(w.at, matcher).Dispatch(ctx, request, w.checkedDecoding(objects), hooks)
+		err = k.dispatcher(w.at, matcher).Dispatch(ctx, request, w.checkedDecoding(objects), hooks)
+		return cmp.Or(read.failure, err)
 	}, nil
 }
 
@@ -113,7 +118,7 @@ func (ofScale) GetObjectConvertor() runtime.ObjectConvertor { return scheme.Sche
 
 // hooks returns a policy ready to run. Its bindings stay together, as they share
 // its audit annotations, but for those whose params lie past a provider's maximum.
-func (k *policyKind[P, B, E]) hooks(ctx context.Context, at workspace, policy P, bindings []B, paramBytes *int) []generic.PolicyHook[P, B, E] {
+func (k *policyKind[P, B, E]) hooks(ctx context.Context, at workspace, policy P, bindings []B, read *reading) []generic.PolicyHook[P, B, E] {
 	policy.SetName(at.ruleName(policy.GetName()))
 	hook := generic.PolicyHook[P, B, E]{Policy: policy, Bindings: bindings}
 	hook.Evaluator, hook.ConfigurationError = k.evaluator(policy)
@@ -121,7 +126,7 @@ func (k *policyKind[P, B, E]) hooks(ctx context.Context, at workspace, policy P,
 	if kind == nil || hook.ConfigurationError != nil {
 		return []generic.PolicyHook[P, B, E]{hook}
 	}
-	found, err := at.params(kind, paramBytes)
+	found, err := at.params(kind, read)
 	if hook.ParamInformer, hook.ParamScope, hook.ConfigurationError = found, found.paramScope, err; err != nil {
 		return []generic.PolicyHook[P, B, E]{hook}
 	}

@@ -68,7 +68,7 @@ type checkedObjects struct {
 	kind string
 }
 
-func (c checkedObjects) GetObjectCreater() runtime.ObjectCreater { return c } //nolint:misspell // as the library spells it
+func (c checkedObjects) GetObjectCreater() runtime.ObjectCreater { return c }
 
 func (c checkedObjects) GetObjectConvertor() runtime.ObjectConvertor { return c }
 

@@ -32,7 +32,7 @@ func (c Chain) checkSubset(ctx context.Context, request admission.Attributes) er
 	if request.GetObject() == nil || request.GetSubresource() != "" {
 		return nil
 	}
-	if err := objectstore.SubsetFrom(ctx).CheckWrite(c.Store.Bindings(tenancy.ClusterFrom(ctx)), request.GetObject()); err != nil {
+	if err := objectstore.SubsetFrom(ctx).CheckWrite(c.Store.Snapshot().Index().Bindings(tenancy.ClusterFrom(ctx)), request.GetObject()); err != nil {
 		return err
 	}
 	return c.checkPlace(ctx, request)

@@ -61,15 +61,32 @@ func (w workspace) namespaces() corelisters.NamespaceLister {
 	return corelisters.NewNamespaceLister(namespaceIndex{at: w})
 }
 
+// onlyNamespace reads a write's namespace at once. A policy that is to ignore failures would pass a write if that failed later.
+func (w workspace) onlyNamespace(name string) (corelisters.NamespaceLister, error) {
+	index := namespaceIndex{at: w}
+	if name != "" {
+		if found, _, err := index.GetByKey(name); storage.IsUnavailable(err) {
+			return nil, err
+		} else if err == nil {
+			index.known = found.(*corev1.Namespace)
+		}
+	}
+	return corelisters.NewNamespaceLister(index), nil
+}
+
 // namespaceIndex looks namespaces up in the store, which is all that admission asks of an index.
 type namespaceIndex struct {
 	cache.Indexer
-	at workspace
+	at    workspace
+	known *corev1.Namespace
 }
 
 // GetByKey gives a namespace that has just gone as a bare one, because the
 // library would otherwise ask a client for it. Storage refuses the write.
 func (n namespaceIndex) GetByKey(name string) (any, bool, error) {
+	if n.known != nil && n.known.Name == name {
+		return n.known, true, nil
+	}
 	namespace, err := storage.Namespaces.Get(n.at.Store, n.at.id, "", name)
 	if namespace == nil {
 		namespace = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}

@@ -1,4 +1,4 @@
-// Package auditlog records requests in Kubernetes' audit format. Each event
+// Package audit records requests in Kubernetes' audit format. Each event
 // names its workspace, and none holds a token or a Secret's value, whatever
 // the policy asks for.
 package audit

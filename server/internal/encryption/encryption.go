@@ -23,6 +23,9 @@ import (
 
 // Providers are those of one configuration. The zero value encrypts nothing.
 type Providers struct {
+	// Fingerprint is a hash of the file.
+	Fingerprint string
+
 	byResource encryptionconfig.StaticTransformers
 	stop       context.CancelFunc
 }
@@ -43,7 +46,7 @@ func Load(ctx context.Context, path string) (Providers, error) {
 		stop()
 		return Providers{}, fmt.Errorf("cannot use --encryption-provider-config %q: %w", path, withoutKeys(err))
 	}
-	return Providers{byResource: loaded.Transformers, stop: stop}, nil
+	return Providers{Fingerprint: loaded.EncryptionFileContentHash, byResource: loaded.Transformers, stop: stop}, nil
 }
 
 func read(life context.Context, path string) (*encryptionconfig.EncryptionConfiguration, error) {

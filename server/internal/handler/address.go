@@ -34,14 +34,14 @@ func (h *Handler) withDestination(next http.Handler) http.Handler {
 				ctx = context.WithValue(ctx, staleKey{}, err)
 			}
 		}
-		address = h.Accounts.AtHome(r, address)
-		next.ServeHTTP(w, r.WithContext(destination.With(tenancy.WithAddress(ctx, address), h.find(address))))
+		address, ctx = h.Accounts.AtHome(r, address), h.Store.Pin(ctx)
+		next.ServeHTTP(w, r.WithContext(destination.With(tenancy.WithAddress(ctx, address), h.find(ctx, address))))
 	})
 }
 
-func (h *Handler) find(address tenancy.Address) destination.Interface {
+func (h *Handler) find(ctx context.Context, address tenancy.Address) destination.Interface {
 	if find := h.finders[address.Service]; find != nil {
-		return find(address)
+		return find(h.Store.For(ctx), address)
 	}
 	return nil
 }

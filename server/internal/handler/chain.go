@@ -17,6 +17,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 const requestTimeout = time.Minute
@@ -36,12 +37,16 @@ func (h *Handler) router() *mux.Router {
 	}
 	router.Path("/version").Handler(refusing(readOnly)(http.HandlerFunc(h.serveVersion)))
 	guarded := func(guard step, serve http.HandlerFunc) http.Handler {
-		return chain(append(h.front(), refusing(guard), refusing(readOnly)), serve)
+		return chain(append(h.front(), refusing(guard), refusing(readOnly)), func(w http.ResponseWriter, r *http.Request) {
+			storage.Unpin(r.Context())
+			serve(w, r)
+		})
 	}
 	router.Path(metricsPath).Handler(guarded(h.requireGrantInRoot, promhttp.HandlerFor(h.Metrics, promhttp.HandlerOpts{}).ServeHTTP))
 	router.PathPrefix(profilesPath).Handler(guarded(h.requireGrantInRoot, serveProfile))
 	router.Path(topPath).Handler(guarded(requireServerAdmin("see the top workspaces"), h.requests.ServeTop))
 	router.Path(snapshotPath).Handler(guarded(requireServerAdmin("take a snapshot"), h.serveSnapshot))
+	router.Path(compactPath).Handler(chain(append(h.front(), refusing(requireServerAdmin("compact the database"))), h.serveCompact))
 	return router
 }
 
@@ -95,6 +100,7 @@ func (h *Handler) gate() []filter {
 		refusing(h.forwardToService),
 		refusing(h.limits.checkSelectors),
 		h.limits.countBody,
+		h.limits.withAllowance, // for the memory that the answer takes
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/destination"
+	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 // recheckInterval is how long a forwarded stream can outlast its caller's rights.
@@ -37,6 +38,7 @@ func (h *Handler) forwardToService(w http.ResponseWriter, r *http.Request, next 
 
 // forward hands a request to the service proxy or a mount, and ends it once it would no longer be let in.
 func (h *Handler) forward(w http.ResponseWriter, r *http.Request, serve func(w http.ResponseWriter, r *http.Request, prefix string) error) error {
+	storage.Unpin(r.Context())
 	flowcontrol.WatchInitialized(r.Context()) // the rest is another server's work
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
@@ -49,7 +51,7 @@ func (h *Handler) forward(w http.ResponseWriter, r *http.Request, serve func(w h
 }
 
 func (h *Handler) stillForwards(ctx context.Context, method string) error {
-	at := h.find(tenancy.AddressFrom(ctx))
+	at := h.find(ctx, tenancy.AddressFrom(ctx))
 	if err := cmp.Or(authz.Recheck(ctx), enter(ctx, at)); err != nil {
 		return err
 	}

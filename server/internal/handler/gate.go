@@ -55,6 +55,7 @@ func (h *Handler) serveDocuments(w http.ResponseWriter, r *http.Request, next ht
 	if err := at.Unusable(); err != nil {
 		warning.AddWarning(ctx, "", err.Error())
 	}
+	storage.Unpin(ctx)
 	h.documents.Serve(w, r, at.APIs())
 	return nil
 }
@@ -72,6 +73,9 @@ func (h *Handler) authorize(w http.ResponseWriter, r *http.Request, next http.Ha
 	resource, subset, err := decide(ctx, destination.From(ctx), r.Method, info)
 	if err != nil {
 		return err
+	}
+	if info.Verb != "get" && info.Verb != "list" || isLongRunning(r, info) {
+		storage.Unpin(ctx) // a write is admitted and made by the latest state, and a watch goes on
 	}
 	if info.Verb == "watch" {
 		ctx = objectstore.WithRecheck(ctx, h.recheck(ctx, info, resource, subset.Collection))
@@ -117,7 +121,7 @@ func (h *Handler) recheck(ctx context.Context, info *request.RequestInfo, resour
 		if err := authz.Recheck(ctx); err != nil {
 			return err
 		}
-		at := h.find(tenancy.AddressFrom(ctx))
+		at := h.find(ctx, tenancy.AddressFrom(ctx))
 		if err := enter(ctx, at); err != nil {
 			return err
 		}

@@ -81,7 +81,7 @@ func New(c Config) (*Handler, error) {
 		return nil, err
 	}
 	telemetry.RegisterCache(c.Metrics, "documents", h.documents)
-	lifecycles := virtual.Lifecycles(c.Store, c.Directory, c.Authorizer)
+	lifecycles := virtual.Lifecycles(c.Directory, c.Authorizer)
 	h.finders = map[tenancy.Service]destination.Finder{
 		tenancy.WorkspaceService:    c.Mounts.Beside(destination.Workspaces(c.Directory, c.Authorizer)),
 		tenancy.ExportService:       virtual.Exports(c.Directory, c.Authorizer),

@@ -1,6 +1,7 @@
 package handler
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"math"
@@ -17,6 +18,7 @@ import (
 	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server/internal/handler/fairness"
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 )
@@ -34,6 +36,8 @@ type limits struct {
 	// starting counts the watches and proxied requests that have yet to end their turn in the queue.
 	starting                            *fairness.Cap
 	allRequests, allLongRunning, bodies *fairness.Cap
+	// Watches have their own, so that those that stall hold up no get or list.
+	answers, events *fairness.Budget
 }
 
 func newLimits(options config.Limits, index *directory.Directory, registry prometheus.Registerer) (l *limits, err error) {
@@ -48,6 +52,8 @@ func newLimits(options config.Limits, index *directory.Directory, registry prome
 		allRequests:    fairness.NewTotal(metrics, "requests", "--max-requests-inflight", options.MaxRequestsInflight),
 		allLongRunning: fairness.NewTotal(metrics, "watches and proxied connections", "--max-long-running-requests-inflight", options.MaxLongRunningRequestsInflight),
 		bodies:         fairness.NewTotal(metrics, "bytes of request bodies", "--max-body-bytes-inflight", options.MaxBodyBytesInflight),
+		answers:        fairness.NewBudget(options.MaxAnswerBytesInflight),
+		events:         fairness.NewBudget(options.MaxAnswerBytesInflight),
 	}
 	if !options.DisableFairness {
 		l.queue, err = fairness.NewQueue(metrics, math.MaxInt32) // the caps bound it
@@ -156,6 +162,22 @@ func (l *limits) countBody(next http.Handler) http.Handler {
 			r.Body = counted
 		}
 		next.ServeHTTP(w, r)
+	})
+}
+
+// withAllowance lets storage take memory for the answer from the tenant's share.
+func (l *limits) withAllowance(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		budget := l.answers
+		if info, _ := request.RequestInfoFrom(r.Context()); info.Verb == "watch" {
+			budget = l.events
+		}
+		ctx, release := objectstore.WithAllowance(r.Context(), func(ctx context.Context, bytes int64) (func(), error) {
+			tenant := l.tenantOf(r)
+			return budget.Take(ctx, bytes, tenant, append(l.treeOf(r, tenant), tenant)[0])
+		})
+		defer release()
+		next.ServeHTTP(w, r.WithContext(ctx))
 	})
 }
 

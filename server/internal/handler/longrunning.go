@@ -49,7 +49,7 @@ func droppingStalls(w http.ResponseWriter) http.ResponseWriter {
 }
 
 func isLongRunning(r *http.Request, info *request.RequestInfo) bool {
-	return info.IsResourceRequest && info.Verb == "watch" || isStream(r, info) || r.URL.Path == snapshotPath
+	return info.IsResourceRequest && info.Verb == "watch" || isStream(r, info) || r.URL.Path == snapshotPath || r.URL.Path == compactPath
 }
 
 // withEnding ends long-running requests when the server drains.

@@ -17,12 +17,14 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 const (
 	metricsPath  = "/metrics"
 	profilesPath = "/debug/pprof/"
 	topPath      = "/debug/top"
+	compactPath  = "/compact"
 	snapshotPath = "/snapshot"
 )
 
@@ -107,4 +109,18 @@ func (h *Handler) serveSnapshot(w http.ResponseWriter, r *http.Request) {
 	if _, err := io.Copy(w, database); err != nil {
 		panic(http.ErrAbortHandler) // or the client would take a part for the whole
 	}
+}
+
+// serveCompact frees the space of all past revisions, and answers with the database's size before and after.
+func (h *Handler) serveCompact(w http.ResponseWriter, r *http.Request) {
+	if storage.Unpin(r.Context()); r.Method != http.MethodPost {
+		status.Write(w, r, status.MethodNotAllowed(r.Method, r.URL.Path, http.MethodPost))
+		return
+	}
+	before, after, err := h.Store.Reclaim(r.Context())
+	if err != nil {
+		status.Write(w, r, err)
+		return
+	}
+	responsewriters.WriteRawJSON(http.StatusOK, map[string]int64{"bytesBefore": before, "bytesAfter": after}, w)
 }

@@ -63,8 +63,10 @@ func (s Server) clusterRoles() *registry.Kind[*rbacv1.ClusterRole] {
 			return s.checkRole(ctx, "clusterroles", role, role.Rules)
 		},
 		Authorized: func(ctx context.Context, role *rbacv1.ClusterRole) registry.Values {
-			aggregating, labels := s.Authorizer.AggregationLabels(tenancy.ClusterFrom(ctx)), maps.Clone(role.Labels)
-			maps.DeleteFunc(labels, func(key, _ string) bool { return !aggregating.Has(key) })
+			labels := maps.Clone(role.Labels)
+			if aggregating, err := s.Authorizer.AggregationLabels(tenancy.ClusterFrom(ctx)); err == nil { // or else any may be one
+				maps.DeleteFunc(labels, func(key, _ string) bool { return !aggregating.Has(key) })
+			}
 			return registry.Values{
 				"metadata.name": role.Name, "rules": role.Rules, "aggregationRule": role.AggregationRule, "a label by which ClusterRoles are aggregated": labels,
 			}

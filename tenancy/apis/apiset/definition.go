@@ -38,18 +38,15 @@ type Definition struct {
 // SpecLoader returns a new copy of the same spec each time.
 type SpecLoader func() (*apiextensionsv1.CustomResourceDefinitionSpec, error)
 
-// Define describes the schema that load returns, defined in the given workspace.
-func Define(cluster logicalcluster.Name, load SpecLoader) (*Definition, error) {
-	spec, err := load()
-	if err != nil {
-		return nil, err
-	}
+// Define describes the spec that load returns, defined in the given workspace. spec is
+// the same, but may lack its versions' schemas if they are in schemas, in any encoding.
+func Define(cluster logicalcluster.Name, spec *apiextensionsv1.CustomResourceDefinitionSpec, schemas []byte, load SpecLoader) (*Definition, error) {
 	content, err := spec.Marshal()
 	if err != nil {
 		return nil, fmt.Errorf("hashing the schema of %s: %w", spec.Names.Plural, err)
 	}
 	d := &Definition{
-		Size:          len(content),
+		Size:          len(content) + len(schemas),
 		GroupResource: schema.GroupResource{Group: spec.Group, Resource: spec.Names.Plural},
 		Names:         spec.Names,
 		Namespaced:    spec.Scope == apiextensionsv1.NamespaceScoped,
@@ -58,7 +55,7 @@ func Define(cluster logicalcluster.Name, load SpecLoader) (*Definition, error) {
 	if spec.Conversion != nil && spec.Conversion.Strategy == apiextensionsv1.WebhookConverter {
 		d.WebhookCluster = cluster
 	}
-	d.Hash = hash(append(content, d.WebhookCluster...))
+	d.Hash = hash(slices.Concat(content, []byte(hash(schemas)), []byte(d.WebhookCluster)))
 	for _, version := range spec.Versions {
 		d.Versions = append(d.Versions, version.Name)
 		if version.Storage {

@@ -91,8 +91,9 @@ func (s *Storage) readBack(cluster logicalcluster.Name, value []byte, replaced *
 func (s *Storage) checkShape(shape bounds.Shape, object runtime.Object, replaced *storage.Record) error {
 	before := func() (was bounds.Shape) {
 		if replaced != nil {
-			if old, err := s.decode(replaced); err == nil {
-				was, _ = storage.AsClientsSee(replaced.Value, old)
+			value, _ := replaced.Value() // decode gives the same error
+			if old, err := s.decode(replaced); err == nil && value != nil {
+				was, _ = storage.AsClientsSee(value, old)
 			}
 		}
 		return was
@@ -110,15 +111,18 @@ func (s *Storage) checkShape(shape bounds.Shape, object runtime.Object, replaced
 }
 
 // visible returns the object in a record, or nil if there is none that the request may see.
-func (s *Storage) visible(ctx context.Context, t location, record *storage.Record) (runtime.Object, error) {
+func (s *Storage) visible(ctx context.Context, t location, index storage.Index, record *storage.Record) (runtime.Object, error) {
 	if record == nil {
 		return nil, nil
 	}
 	var bindings []*tenancy.Binding
 	if t.Filter != nil {
-		if bindings = s.Store.Bindings(t.cluster); !t.enters(bindings) {
+		if bindings = index.Bindings(t.cluster); !t.enters(bindings) {
 			return nil, nil
 		}
+	}
+	if err := hold(ctx, record.Size()*growthOnDecoding); err != nil {
+		return nil, err
 	}
 	object, err := s.decode(record)
 	if storage.IsUnreadable(err) {

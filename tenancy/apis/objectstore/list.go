@@ -3,11 +3,16 @@ package objectstore
 import (
 	"cmp"
 	"context"
+	"errors"
+	"iter"
 	"reflect"
+	"slices"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	apistorage "k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/warning"
@@ -15,12 +20,20 @@ import (
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
-// etcdPageSize bounds one read of a past revision.
-const etcdPageSize = 1000
+const (
+	// chunkBytes is about as much of a list as is decoded at once. A longer one is streamed.
+	chunkBytes = 2 << 20
+	// bytesPerItem is what an item of a list costs in memory besides its value, and bytesPerRecord one that waits to be streamed.
+	bytesPerItem, bytesPerRecord = 200, 16
+	// recordsAtOnce are looked at together, so that their values can be read together.
+	recordsAtOnce = 256
+)
 
-// GetList reads the objects that match. The present comes from memory; a past
-// revision, which is what a later page asks for, comes from etcd.
+// GetList reads the objects that match.
 func (s *Storage) GetList(ctx context.Context, key string, options apistorage.ListOptions, list runtime.Object) error {
+	if chunk, ok := ctx.Value(chunkKey{}).([]runtime.Object); ok {
+		return setItems(list, chunk)
+	}
 	t, err := s.locate(ctx, key, options.Recursive)
 	if err != nil {
 		return err
@@ -32,51 +45,47 @@ func (s *Storage) GetList(ctx context.Context, key string, options apistorage.Li
 	if err != nil {
 		return err
 	}
-	if err := s.awaitVersion(ctx, options.ResourceVersion); err != nil {
+	snapshot, err := s.snapshotFor(ctx, options.ResourceVersion)
+	if err != nil {
 		return err
 	}
-
+	found := &page{selection: s.selecting(ctx, t, options.Predicate), answer: answerFrom(ctx)}
 	keys := storage.Range{Prefix: t.key, From: from}
-	found := &matches{storage: s, location: t, predicate: options.Predicate, encoded: answerFrom(ctx)}
-	var page storage.Page
-	if page.Records, page.Revision = s.Store.Scan(keys); exact != 0 && exact != page.Revision {
-		page = storage.Page{Revision: exact, Remaining: 1}
+	asked := time.Now()
+	if err := hold(ctx, found.weigh(snapshot, keys)); err != nil {
+		return err
 	}
-	var unread int64
-	for {
-		if unread, err = found.take(ctx, page); err != nil {
-			return err
-		}
-		if unread += page.Remaining; unread == 0 || found.full() {
-			break
-		}
-		if n := len(page.Records); n > 0 {
-			keys.From = page.Records[n-1].Key + "\x00"
-		}
-		if page, err = s.Store.ScanAt(ctx, keys, page.Revision, etcdPageSize); err != nil {
-			return offerInconsistentContinue(err, from, t.key)
-		}
+	if time.Since(asked) > time.Second || exact > snapshot.Revision() { // it has waited for memory
+		snapshot = s.Store.Snapshot()
 	}
-
+	revision := cmp.Or(exact, snapshot.Revision())
+	listing := s.Store.List(snapshot, t.interest(), keys, revision)
+	more, err := found.fill(ctx, listing.Records(ctx), &consentAt{store: s.Store, snapshot: snapshot, location: t, revision: revision})
+	if errors.Is(err, storage.ErrReplaced) && exact == 0 && revision < s.Store.Revision() {
+		return s.GetList(ctx, key, options, list)
+	}
+	if err != nil {
+		return offerInconsistentContinue(err, from, t.key)
+	}
 	if found.unreadable != nil {
 		warning.AddWarning(ctx, "", "objects are left out, because "+found.unreadable.Error())
 	}
-
 	var next string
 	var remaining *int64
-	if unread > 0 {
-		if next, err = apistorage.EncodeContinue(found.lastKey+"\x00", t.key, page.Revision); err != nil {
+	if more {
+		after := found.records[len(found.records)-1].Key + "\x00"
+		if next, err = apistorage.EncodeContinue(after, t.key, revision); err != nil {
 			return err
 		}
 		// Through a virtual workspace, the count would tell of other tenants' objects.
-		if options.Predicate.Empty() && t.Filter == nil && t.namespace == "" {
-			remaining = &unread
+		if count, known := listing.CountFrom(after); known && found.all() && t.namespace == "" {
+			remaining = new(int64(count))
 		}
 	}
-	if err := setItems(list, found.objects); err != nil {
+	if err := setItems(list, found.items()); err != nil {
 		return err
 	}
-	return versioner.UpdateList(list, uint64(page.Revision), next, remaining)
+	return versioner.UpdateList(list, uint64(revision), next, remaining)
 }
 
 // offerInconsistentContinue adds to a 410 the token with which a client that
@@ -106,58 +115,136 @@ func setItems(list runtime.Object, objects []runtime.Object) error {
 	return nil
 }
 
-// matches gathers the objects of one page.
-type matches struct {
-	storage   *Storage
-	location  location
-	predicate apistorage.SelectionPredicate
-	// They go into encoded if that is set, and else into objects.
-	encoded *answer
+// page gathers the objects of one list.
+type page struct {
+	selection
+	answer *answer
+
+	records []*storage.Record
+	// The first chunk of them is read at once, as JSON or as objects, so that a short list fails before it begins.
+	json    [][]byte
 	objects []runtime.Object
-	count   int64
-	lastKey string
+	bytes   int
 	// unreadable is why the first record that is left out had to be.
 	unreadable error
 }
 
-func (m *matches) full() bool {
-	return m.predicate.Limit > 0 && m.count >= m.predicate.Limit
+// weigh says about how much memory the list will take.
+func (p *page) weigh(snapshot *storage.Snapshot, keys storage.Range) int {
+	var bytes, count int
+	for record := range snapshot.Scan(keys) {
+		bytes, count = bytes+record.Size()+bytesPerItem, count+1
+		if bytes > chunkBytes {
+			return bytes*p.growth() + snapshot.Count(keys)*bytesPerRecord
+		}
+		if int64(count) == p.predicate.Limit && p.all() {
+			break
+		}
+	}
+	return bytes * p.growth()
 }
 
-// take adds records until the page is full, and returns how many it left.
-func (m *matches) take(ctx context.Context, page storage.Page) (int64, error) {
-	granted := consentAt{storage: m.storage, location: m.location, revision: page.Revision}
-	for i, record := range page.Records {
-		if m.full() {
-			return int64(len(page.Records) - i), nil
+func (p *page) growth() int {
+	if p.answer.wantsJSON() {
+		return growthOfJSON
+	}
+	return growthOnDecoding
+}
+
+// fill takes records until the page is full, and reports whether it left any.
+func (p *page) fill(ctx context.Context, records iter.Seq2[*storage.Record, error], granted *consentAt) (more bool, err error) {
+	var batch []*storage.Record
+	var consents []consent
+	// With a limit, no more are read than could be needed.
+	room := func() int {
+		if p.predicate.Limit > 0 {
+			return int(min(p.predicate.Limit-int64(len(p.records)), recordsAtOnce))
+		}
+		return recordsAtOnce
+	}
+	flush := func() error {
+		read := slices.Values(batch)
+		if !p.all() || !p.streams() {
+			read = storage.Prefetched(batch)
+		}
+		var i int
+		for record := range read {
+			if err := p.add(record, consents[i]); storage.IsUnreadable(err) {
+				p.unreadable = cmp.Or(p.unreadable, err)
+			} else if err = cmp.Or(err, ctx.Err()); err != nil { // a list that nobody waits for must not go on
+				return err
+			}
+			i++
+		}
+		batch, consents = batch[:0], consents[:0]
+		return nil
+	}
+	for record, err := range records {
+		if err != nil {
+			return false, err
+		}
+		if p.predicate.Limit > 0 && int64(len(p.records)) == p.predicate.Limit {
+			return true, nil
 		}
 		by, err := granted.in(ctx, record.Cluster)
-		if err = cmp.Or(err, ctx.Err()); err != nil { // a list that nobody waits for must not go on
-			return 0, err
+		if err == nil && p.reaches(record, by) {
+			if batch, consents = append(batch, record), append(consents, by); len(batch) >= room() {
+				err = flush()
+			}
 		}
-		switch added, err := m.add(record, by); {
-		case storage.IsUnreadable(err):
-			m.unreadable = cmp.Or(m.unreadable, err)
-		case err != nil:
-			return 0, err
-		case added:
-			m.count, m.lastKey = m.count+1, record.Key
+		if err != nil {
+			return false, err
 		}
 	}
-	return 0, nil
+	return false, flush()
 }
 
-func (m *matches) add(record *storage.Record, by consent) (bool, error) {
-	if m.encoded != nil && m.location.Filter == nil && m.predicate.Empty() && m.location.covers(record.Key) {
-		return true, m.encoded.add(record, func() (runtime.Object, error) { return m.storage.decode(record) })
-	}
-	object, err := m.storage.match(m.location, m.predicate, record, by)
+// streams reports whether further records are left to be read as they are sent.
+func (p *page) streams() bool { return p.answer != nil && p.bytes > chunkBytes }
+
+func (p *page) add(record *storage.Record, by consent) error {
+	matches, object, err := p.match(record, by)
 	switch {
-	case object == nil:
-		return false, err
-	case m.encoded != nil:
-		return true, m.encoded.add(record, func() (runtime.Object, error) { return object, nil })
+	case !matches:
+		return err
+	case p.streams() && !record.Unreadable():
+	case p.answer.wantsJSON():
+		item, err := p.storage.encode(record, object)
+		if err != nil {
+			return err
+		}
+		if !p.streams() {
+			p.json = append(p.json, item)
+		}
+	default:
+		if object == nil {
+			if object, err = p.storage.decode(record); err != nil {
+				return err
+			}
+		}
+		if !p.streams() {
+			p.objects = append(p.objects, object)
+		}
 	}
-	m.objects = append(m.objects, object)
-	return true, nil
+	p.records, p.bytes = append(p.records, record), p.bytes+record.Size()+bytesPerItem
+	return nil
+}
+
+// items returns what the stock handler is to see, and leaves the rest for the answer to send.
+func (p *page) items() []runtime.Object {
+	rest := p.records[len(p.json)+len(p.objects):]
+	switch {
+	case p.answer == nil, !p.answer.wantsJSON() && len(rest) == 0:
+		return p.objects
+	case p.answer.verb == "deletecollection": // which needs only names, and answers with what it got
+		for _, record := range rest {
+			object, place := p.storage.New(), storage.PlaceOf(record.Key)
+			object.(metav1.Object).SetNamespace(place.Namespace)
+			object.(metav1.Object).SetName(place.Name)
+			p.objects = append(p.objects, object)
+		}
+		return p.objects
+	}
+	p.answer.storage, p.answer.items, p.answer.first, p.answer.rest = p.storage, p.json, p.objects, rest
+	return nil
 }

@@ -5,6 +5,9 @@ import (
 	"slices"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
@@ -18,7 +21,8 @@ type consent [][]*tenancy.Binding
 // consentAt finds the consent for reading records as of a revision. A claim
 // must have been accepted then, and must still be.
 type consentAt struct {
-	storage  *Storage
+	store    *storage.Store
+	snapshot *storage.Snapshot
 	location location
 	revision int64
 
@@ -30,37 +34,102 @@ func (c *consentAt) in(ctx context.Context, cluster logicalcluster.Name) (consen
 	if c.location.Filter == nil || cluster == c.cluster {
 		return c.latest, nil
 	}
-	now := c.storage.Store.Bindings(cluster)
+	now := c.snapshot.Index().Bindings(cluster)
 	c.cluster, c.latest = cluster, consent{now}
 	if !c.location.enters(now) {
 		return c.latest, nil
 	}
-	now, then, err := c.storage.Store.BindingsAt(ctx, cluster, c.revision)
-	if c.latest[0] = now; !slices.Equal(now, then) {
+	then, err := c.store.BindingsAt(ctx, c.snapshot, cluster, c.revision)
+	if !slices.Equal(now, then) {
 		c.latest = append(c.latest, then)
 	}
 	return c.latest, err
 }
 
-// match returns the object in a record if a list or watch is to have it, or else nil.
-func (s *Storage) match(t location, predicate apistorage.SelectionPredicate, record *storage.Record, by consent) (runtime.Object, error) {
-	if record == nil || !t.covers(record.Key) || slices.ContainsFunc(by, func(bindings []*tenancy.Binding) bool { return !t.enters(bindings) }) {
-		return nil, nil
+// selection is what a list or watch is for.
+type selection struct {
+	location
+	storage   *Storage
+	predicate apistorage.SelectionPredicate
+	// keeps says that what selectors look at is the same for every request, and can be kept with a record.
+	keeps bool
+}
+
+func (s *Storage) selecting(ctx context.Context, t location, predicate apistorage.SelectionPredicate) selection {
+	return selection{location: t, storage: s, predicate: predicate, keeps: answerFrom(ctx) != nil && !s.CallsWebhook}
+}
+
+// all reports whether it has every object in its range, which then need not be decoded to tell.
+func (s selection) all() bool { return s.Filter == nil && s.predicate.Empty() }
+
+// reaches reports whether a record, which may be nil, is worth looking into.
+func (s selection) reaches(record *storage.Record, by consent) bool {
+	return record != nil && s.covers(record.Key) && !slices.ContainsFunc(by, func(bindings []*tenancy.Binding) bool { return !s.enters(bindings) })
+}
+
+// attributes are what selectors look at.
+type attributes struct {
+	labels labels.Set
+	fields fields.Set
+}
+
+func (s selection) attributesOf(object runtime.Object) (found attributes, bytes int, err error) {
+	if found.labels = object.(metav1.Object).GetLabels(); s.predicate.GetAttrs != nil {
+		found.labels, found.fields, err = s.predicate.GetAttrs(object)
 	}
-	object, damage := s.decode(record)
-	if storage.IsUnreadable(damage) {
-		object = s.standIn(record) // the error names it, and so is only for those who would have got it
-	} else if damage != nil {
-		return nil, damage
+	const bytesPerMap, bytesPerEntry = 300, 50
+	for _, set := range []map[string]string{found.labels, found.fields} {
+		bytes += bytesPerMap
+		for key, value := range set {
+			bytes += bytesPerEntry + len(key) + len(value)
+		}
 	}
-	if slices.ContainsFunc(by, func(bindings []*tenancy.Binding) bool { return !t.shows(bindings, object) }) {
-		return nil, nil
+	return found, bytes, err
+}
+
+// match reports whether the selection has a record that it reaches. It returns the object too, if it had to
+// decode that. A damaged record that would match gives an error, which names it, and so is for no one else.
+func (s selection) match(record *storage.Record, by consent) (matches bool, object runtime.Object, err error) {
+	if s.all() {
+		return true, nil, nil
 	}
-	if selected, err := predicate.Matches(object); err != nil || !selected {
-		return nil, err
+	decoded := func() (runtime.Object, error) {
+		if object == nil && err == nil {
+			if object, err = s.storage.decode(record); err != nil {
+				object = nil
+			}
+		}
+		return object, err
 	}
-	if damage != nil {
-		return nil, damage
+	read := func() (attributes, int, error) {
+		object, err := decoded()
+		if err != nil {
+			return attributes{}, 0, err
+		}
+		return s.attributesOf(object)
 	}
-	return object, nil
+	var found attributes
+	if s.keeps {
+		found, err = storage.Derive(record, s.storage.form("attributes"), read)
+	} else {
+		found, _, err = read()
+	}
+	candidate := Candidate{Object: func() runtime.Object {
+		if object, err := decoded(); err == nil {
+			return object
+		}
+		return s.storage.standIn(record)
+	}}
+	if storage.IsUnreadable(err) {
+		found, _, _ = s.attributesOf(candidate.Object()) // a stand-in that has none matches no selector
+	} else if err != nil {
+		return false, nil, err
+	}
+	candidate.Labels = found.labels
+	matches = (s.predicate.Empty() || s.predicate.MatchesObjectAttributes(found.labels, found.fields)) &&
+		(s.Filter == nil || !slices.ContainsFunc(by, func(bindings []*tenancy.Binding) bool { return !s.Filter.Shows(bindings, candidate) }))
+	if !matches && storage.IsUnreadable(err) {
+		return false, nil, nil
+	}
+	return matches && err == nil, object, err
 }

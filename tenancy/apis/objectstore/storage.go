@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -27,8 +28,7 @@ const freshnessTimeout = 3 * time.Second
 
 // Shared is what all Storages of one server have in common.
 type Shared struct {
-	Store     *storage.Store
-	Encodings Encodings
+	Store *storage.Store
 	// GuardCreate, if set, may refuse a new object, and adds to the transaction
 	// whatever must still hold when it is written.
 	GuardCreate func(txn *storage.Txn, place storage.Place) error
@@ -60,6 +60,19 @@ type Storage struct {
 	// Container makes a delete only mark the object. A controller removes it
 	// once it is empty, so no request can orphan what it holds.
 	Container bool
+
+	// maker tells what this Storage derives from a record from what others do.
+	maker   atomic.Uint64
+	flights flights
+}
+
+var makers atomic.Uint64
+
+func (s *Storage) form(name string) storage.Form {
+	if s.maker.Load() == 0 {
+		s.maker.CompareAndSwap(0, makers.Add(1))
+	}
+	return storage.Form{Maker: s.maker.Load(), Name: name}
 }
 
 var (
@@ -121,6 +134,10 @@ func (s *Storage) locateOne(ctx context.Context, key string) (location, error) {
 	return t, err
 }
 
+func (t location) interest() storage.Interest {
+	return storage.Interest{Collection: t.Collection, Cluster: t.cluster, Export: t.Export}
+}
+
 func (t location) covers(key string) bool {
 	if t.namespace == "" && t.name == "" {
 		return true
@@ -133,16 +150,22 @@ func assign(to, from runtime.Object) {
 	reflect.ValueOf(to).Elem().Set(reflect.ValueOf(from).Elem())
 }
 
-// awaitVersion returns once the store is at least as new as a resource version.
-func (s *Storage) awaitVersion(ctx context.Context, resourceVersion string) error {
+// snapshotFor returns the request's snapshot, or a later one that is at least as new as a resource version.
+// It ends the request's pin, so another call gets the latest.
+func (s *Storage) snapshotFor(ctx context.Context, resourceVersion string) (*storage.Snapshot, error) {
 	minimum, err := parseVersion(resourceVersion)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return s.await(ctx, minimum)
+	snapshot := s.Store.For(ctx).Snapshot()
+	if storage.Unpin(ctx); minimum <= uint64(snapshot.Revision()) {
+		return snapshot, nil
+	}
+	err = s.await(ctx, minimum)
+	return s.Store.Snapshot(), err
 }
 
-// parseVersion accepts only what could be an etcd revision.
+// parseVersion accepts only what could be a revision.
 func parseVersion(resourceVersion string) (uint64, error) {
 	version, err := versioner.ParseResourceVersion(resourceVersion)
 	if err != nil || int64(version) < 0 {
@@ -169,14 +192,26 @@ func (s *Storage) Get(ctx context.Context, key string, options apistorage.GetOpt
 	if err != nil {
 		return err
 	}
-	if err := s.awaitVersion(ctx, options.ResourceVersion); err != nil {
+	snapshot, err := s.snapshotFor(ctx, options.ResourceVersion)
+	if err != nil {
 		return err
 	}
-	record := s.Store.Get(t.key)
-	if encoded := answerFrom(ctx); encoded != nil && record != nil && t.Filter == nil {
-		return encoded.add(record, func() (runtime.Object, error) { return s.decode(record) })
+	record := snapshot.Get(t.key)
+	if encoded := answerFrom(ctx); encoded.wantsJSON() && record != nil && t.Filter == nil {
+		if err := hold(ctx, record.Size()*growthOfJSON); err != nil {
+			return err
+		}
+		item, err := s.encode(record, nil)
+		if errors.Is(err, storage.ErrReplaced) && s.Store.Get(t.key) != record {
+			return s.Get(ctx, key, options, out)
+		}
+		encoded.items = append(encoded.items, item)
+		return err
 	}
-	object, err := s.visible(ctx, t, record)
+	object, err := s.visible(ctx, t, snapshot.Index(), record)
+	if errors.Is(err, storage.ErrReplaced) && s.Store.Get(t.key) != record {
+		return s.Get(ctx, key, options, out)
+	}
 	switch {
 	case err != nil:
 		return err
@@ -189,7 +224,7 @@ func (s *Storage) Get(ctx context.Context, key string, options apistorage.GetOpt
 	return apistorage.NewKeyNotFoundError(key, 0)
 }
 
-// Versioner keeps etcd revisions in resourceVersion.
+// Versioner keeps revisions in resourceVersion.
 func (s *Storage) Versioner() apistorage.Versioner { return versioner }
 
 // GetCurrentResourceVersion returns the latest revision that reads can see.

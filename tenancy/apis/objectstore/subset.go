@@ -8,6 +8,8 @@ package objectstore
 import (
 	"context"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/warren-gateway/warren/tenancy"
@@ -21,6 +23,8 @@ type Subset struct {
 	Collection storage.Collection
 	// Filter narrows what the request sees and may write.
 	Filter Filter
+	// Export is set if the Filter shows nothing but in that export's consumers.
+	Export tenancy.ExportID
 	// Labels are added to each object written that lacks them, so that it stays in the Filter.
 	Labels map[string]string
 	// Causes are keys or prefixes whose change may end a watch.
@@ -32,10 +36,21 @@ type Filter interface {
 	// Enters is false if nothing in the workspace can be seen, which saves decoding it.
 	Enters(bindings []*tenancy.Binding) bool
 	// Shows reports whether one object of a workspace that it enters can be seen.
-	Shows(bindings []*tenancy.Binding, object runtime.Object) bool
+	Shows(bindings []*tenancy.Binding, candidate Candidate) bool
 	// Shifts reports whether a change of bindings may show or hide objects that
-	// did not change. A watch that this affects ends, so that its client lists again.
+	// did not change. A watch then sends them as added or deleted.
 	Shifts(before, after []*tenancy.Binding) bool
+}
+
+// Candidate is an object that a [Filter] judges.
+type Candidate struct {
+	Labels labels.Set
+	// Object decodes it, which most filters can do without.
+	Object func() runtime.Object
+}
+
+func candidateOf(object runtime.Object) Candidate {
+	return Candidate{Labels: object.(metav1.Object).GetLabels(), Object: func() runtime.Object { return object }}
 }
 
 type subsetKey struct{}
@@ -56,7 +71,7 @@ func (s Subset) enters(bindings []*tenancy.Binding) bool {
 }
 
 func (s Subset) shows(bindings []*tenancy.Binding, object runtime.Object) bool {
-	return s.Filter == nil || s.Filter.Enters(bindings) && s.Filter.Shows(bindings, object)
+	return s.Filter == nil || s.Filter.Enters(bindings) && s.Filter.Shows(bindings, candidateOf(object))
 }
 
 // CheckWrite refuses an object that the request could not see once it is written.

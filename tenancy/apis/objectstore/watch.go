@@ -1,10 +1,10 @@
 package objectstore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
@@ -17,7 +17,6 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
-	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -29,16 +28,10 @@ const (
 )
 
 type watcher struct {
-	storage   *Storage
-	location  location
-	predicate apistorage.SelectionPredicate
-	events    chan watch.Event
-	stop      context.CancelFunc
+	selection
+	events chan watch.Event
+	stop   context.CancelFunc
 }
-
-func (w *watcher) ResultChan() <-chan watch.Event { return w.events }
-
-func (w *watcher) Stop() { w.stop() }
 
 // Watch streams the changes to the objects that match.
 func (s *Storage) Watch(ctx context.Context, key string, options apistorage.ListOptions) (watch.Interface, error) {
@@ -50,47 +43,47 @@ func (s *Storage) Watch(ctx context.Context, key string, options apistorage.List
 	if err != nil {
 		return nil, err
 	}
-
 	// Where the watch starts is fixed now, so that it misses no write made after this returns.
-	after := int64(version)
-	var initial []*storage.Record
+	after, initial := int64(version), ptr.Deref(options.SendInitialEvents, version == 0)
 	var startErr error
-	if ptr.Deref(options.SendInitialEvents, version == 0) {
+	if initial {
 		startErr = s.await(ctx, version)
-		initial, after = s.Store.Scan(storage.Range{Prefix: t.key})
-	} else if version == 0 {
+	}
+	if initial || version == 0 {
 		after = s.Store.Revision()
 	}
-	var feed *storage.Feed
-	if startErr == nil {
-		prefixes := append([]string{t.key, storage.LogicalClusters.Key(t.cluster, "", corev1alpha1.LogicalClusterName)}, t.Causes...)
-		if t.Filter != nil {
-			prefixes = append(prefixes, storage.Bindings.Prefix(t.cluster, ""))
-		}
-		feed, startErr = s.Store.Subscribe(after, prefixes...)
+	feed := s.Store.Subscribe(after, storage.Subscription{
+		Interest: t.interest(), Keys: t.key, WithBindings: t.Filter != nil,
+		Causes: append([]string{storage.LogicalClusters.Key(t.cluster, "", corev1alpha1.LogicalClusterName)}, t.Causes...),
+	})
+	w := &watcher{selection: s.selecting(ctx, t, options.Predicate)}
+	if w.events = make(chan watch.Event); w.keeps { // then a waiting event holds no object
+		w.events = make(chan watch.Event, 10)
 	}
-
-	w := &watcher{storage: s, location: t, predicate: options.Predicate, events: make(chan watch.Event, 10)}
 	ctx, w.stop = context.WithCancel(ctx)
 	go func() {
 		defer close(w.events)
 		defer w.stop()
-		err := startErr
-		if err == nil {
-			defer feed.Close()
-			err = surviving(func() error {
-				if err := w.sendInitial(ctx, initial, after, ptr.Deref(options.SendInitialEvents, false)); err != nil {
-					return err
-				}
-				return w.follow(ctx, feed)
-			})
-		}
+		defer feed.Close()
+		err := surviving(func() error {
+			if startErr == nil && initial {
+				startErr = w.sendInitial(ctx, after, ptr.Deref(options.SendInitialEvents, false))
+			}
+			if startErr != nil {
+				return startErr
+			}
+			return w.follow(ctx, feed)
+		})
 		if ctx.Err() == nil {
 			_ = w.send(ctx, watch.Error, responsewriters.ErrorToAPIStatus(err)) // it fails only if the client has left
 		}
 	}()
 	return w, nil
 }
+
+func (w *watcher) ResultChan() <-chan watch.Event { return w.events }
+
+func (w *watcher) Stop() { w.stop() }
 
 // surviving turns a panic into an error, as the server does for a request's own goroutine.
 func surviving(work func() error) (err error) {
@@ -103,15 +96,6 @@ func surviving(work func() error) (err error) {
 	return work()
 }
 
-// match passes over what cannot be read, as a list does.
-func (w *watcher) match(record *storage.Record, by consent) (runtime.Object, error) {
-	object, err := w.storage.match(w.location, w.predicate, record, by)
-	if storage.IsUnreadable(err) {
-		return nil, nil
-	}
-	return object, err
-}
-
 func (w *watcher) send(ctx context.Context, kind watch.EventType, object runtime.Object) error {
 	select {
 	case w.events <- watch.Event{Type: kind, Object: object}:
@@ -119,34 +103,6 @@ func (w *watcher) send(ctx context.Context, kind watch.EventType, object runtime
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-func (w *watcher) sendInitial(ctx context.Context, records []*storage.Record, revision int64, markEnd bool) error {
-	granted := consentAt{storage: w.storage, location: w.location, revision: revision}
-	for _, record := range records {
-		by, err := granted.in(ctx, record.Cluster)
-		if err = cmp.Or(err, ctx.Err()); err != nil {
-			return err
-		}
-		object, err := w.match(record, by)
-		if err == nil && object != nil {
-			err = w.send(ctx, watch.Added, object)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if !markEnd || !w.predicate.AllowWatchBookmarks {
-		return nil
-	}
-	bookmark, err := w.bookmark(revision)
-	if err != nil {
-		return err
-	}
-	if err := apistorage.AnnotateInitialEventsEndBookmark(bookmark); err != nil {
-		return err
-	}
-	return w.send(ctx, watch.Bookmark, bookmark)
 }
 
 func (w *watcher) bookmark(revision int64) (runtime.Object, error) {
@@ -173,14 +129,19 @@ func (w *watcher) follow(ctx context.Context, feed *storage.Feed) error {
 				return ended
 			}
 		}
-		for _, change := range changes {
+		for len(changes) > 0 {
+			n := 1
+			for n < len(changes) && changes[n].Revision == changes[0].Revision {
+				n++
+			}
 			// What led to the end is still news, above all a deletion; what came after is not.
-			if ended != nil && !w.leadsToEnd(change) {
+			if ended != nil && slices.ContainsFunc(changes[:n], func(change *storage.Change) bool { return !w.leadsToEnd(change) }) {
 				return expired(ended)
 			}
-			if err := w.deliver(ctx, change); err != nil {
+			if err := w.deliver(ctx, changes[:n]); err != nil {
 				return err
 			}
+			changes = changes[n:]
 		}
 		if endedBefore && complete != 0 {
 			return expired(ended)
@@ -218,7 +179,7 @@ func (w *watcher) leadsToEnd(change *storage.Change) bool {
 }
 
 func (w *watcher) watches(change *storage.Change) bool {
-	return storage.Range{Prefix: w.location.key}.Holds(change.Record().Key)
+	return storage.Range{Prefix: w.key}.Holds(change.Record().Key)
 }
 
 func (w *watcher) sendBookmark(ctx context.Context, revision int64) error {
@@ -240,50 +201,4 @@ func nextBookmark(ctx context.Context) time.Time {
 		}
 	}
 	return due
-}
-
-func (w *watcher) deliver(ctx context.Context, change *storage.Change) error {
-	if err := w.checkShift(ctx, change); err != nil || !w.watches(change) {
-		return err
-	}
-	now, err := w.match(change.New, consent{change.After})
-	if err != nil {
-		return err
-	}
-	if now != nil && change.Old != nil && !change.Old.Unreadable() && w.location.Filter == nil && w.predicate.Empty() {
-		return w.send(ctx, watch.Modified, now) // nothing filters, so the old object matched too
-	}
-	before, err := w.match(change.Old, consent{change.Before})
-	switch {
-	case err != nil:
-		return err
-	case now != nil && before != nil:
-		return w.send(ctx, watch.Modified, now)
-	case now != nil:
-		return w.send(ctx, watch.Added, now)
-	case before != nil:
-		if err := versioner.UpdateObject(before, uint64(change.Revision)); err != nil {
-			return err
-		}
-		return w.send(ctx, watch.Deleted, before)
-	}
-	return nil
-}
-
-// checkShift ends the watch if a binding has shown or hidden objects that exist.
-// No event of their own would tell the client.
-func (w *watcher) checkShift(ctx context.Context, change *storage.Change) error {
-	t, place := w.location, storage.PlaceOf(change.Record().Key)
-	if t.Filter == nil || place.Collection != storage.Bindings.Collection || !t.Filter.Shifts(change.Before, change.After) {
-		return nil
-	}
-	affected := storage.Range{Prefix: t.key}
-	if t.cluster == tenancy.Wildcard {
-		affected.Prefix = t.Collection.Prefix(place.Cluster, t.namespace)
-	}
-	held, err := w.storage.Store.ScanAt(ctx, affected, change.Revision-1, 1)
-	if err != nil || len(held.Records) == 0 {
-		return err
-	}
-	return apierrors.NewResourceExpired("an APIBinding has changed what this virtual workspace sees; list again")
 }

@@ -56,13 +56,16 @@ func (s *Storage) put(ctx context.Context, txn *storage.Txn, t location, object,
 			return nil, err
 		}
 	}
-	reserve := s.reserveFor(txn.Get(t.key), object, old)
+	reserve, err := s.reserveFor(txn.Get(t.key), object, old)
+	if err != nil {
+		return nil, err
+	}
 	if s.Commit != nil {
 		if err := s.Commit(ctx, txn, object, old); err != nil {
 			return nil, err
 		}
 	}
-	if err := t.CheckWrite(s.Store.Bindings(t.cluster), object); err != nil {
+	if err := t.CheckWrite(s.Store.Snapshot().Index().Bindings(t.cluster), object); err != nil {
 		return nil, err
 	}
 	if err := versioner.PrepareObjectForStorage(object); err != nil {
@@ -88,24 +91,37 @@ func (s *Storage) put(ctx context.Context, txn *storage.Txn, t location, object,
 	if err := txn.PutWith(reserve, t.key, value, time.Duration(ttl)*time.Second); err != nil {
 		return nil, err
 	}
+	if reserve == storage.NoReserve && txn.Writes(t.key) {
+		if err := s.Store.GuardSpace(t.cluster, len(t.key)+len(value), object.(metav1.Object).GetDeletionTimestamp() != nil || losesFinalizers(object, old)); err != nil {
+			return nil, err
+		}
+	}
 	return s.readBack(t.cluster, value, txn.Get(t.key))
 }
 
+func losesFinalizers(object, old runtime.Object) bool {
+	return old != nil && len(object.(metav1.Object).GetFinalizers()) < len(old.(metav1.Object).GetFinalizers())
+}
+
 // reserveFor says what room a write may use beyond the limits.
-func (s *Storage) reserveFor(stored *storage.Record, object, old runtime.Object) storage.Reserve {
+func (s *Storage) reserveFor(stored *storage.Record, object, old runtime.Object) (storage.Reserve, error) {
 	if old == nil {
-		return storage.NoReserve
+		return storage.NoReserve, nil
 	}
 	if object.(metav1.Object).GetDeletionTimestamp() != nil {
 		// The registry marks old itself, so only the record can tell whether this write does.
-		if before, err := stored.Metadata(); err != nil || before.DeletionTimestamp == nil || stored.Unreadable() {
-			return storage.ForDeletion
+		before, err := stored.Metadata()
+		if storage.IsUnavailable(err) {
+			return 0, err
+		}
+		if err != nil || before.DeletionTimestamp == nil || stored.Unreadable() {
+			return storage.ForDeletion, nil
 		}
 	}
 	if s.Releases != nil && s.Releases(object, old) {
-		return storage.ForRelease
+		return storage.ForRelease, nil
 	}
-	return storage.NoReserve
+	return storage.NoReserve, nil
 }
 
 // GuaranteedUpdate applies update to the current object until that succeeds.
@@ -121,7 +137,7 @@ func (s *Storage) GuaranteedUpdate(ctx context.Context, key string, out runtime.
 	var version int64
 	revision, err := s.Store.Do(ctx, func(txn *storage.Txn) error {
 		record := txn.Get(t.key)
-		old, err := s.visible(ctx, t, record)
+		old, err := s.visible(ctx, t, s.Store.Snapshot().Index(), record)
 		if err != nil {
 			return err
 		}
@@ -185,7 +201,7 @@ func (s *Storage) Delete(ctx context.Context, key string, out runtime.Object, pr
 	}
 	var object runtime.Object
 	revision, err := s.Store.Do(ctx, func(txn *storage.Txn) (err error) {
-		if object, err = s.visible(ctx, t, txn.Get(t.key)); err != nil {
+		if object, err = s.visible(ctx, t, s.Store.Snapshot().Index(), txn.Get(t.key)); err != nil {
 			return err
 		}
 		if object == nil {

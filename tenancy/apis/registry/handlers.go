@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/typed"
 
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 )
 
 // The limits of every API request, built in or custom.
@@ -29,6 +30,8 @@ const (
 	MaxBodyBytes = 3 << 20
 	// MinWatchTimeout is the least time that a watch without a timeout of its own stays open.
 	MinWatchTimeout = 30 * time.Minute
+	// DeleteWorkers delete a collection's objects at once, so that they share a sync to disk.
+	DeleteWorkers = 16
 )
 
 // Route is one resource or subresource.
@@ -105,9 +108,7 @@ func (c *Catalog) Handlers(models managedfields.TypeConverter, checks Checks) (m
 			info, _ := request.RequestInfoFrom(r.Context())
 			e.handler(info.Verb, scope, checks.Admission).ServeHTTP(w, r)
 		})
-		if e.asStored {
-			handler = c.shared.Encodings.Around(handler, "")
-		}
+		handler = objectstore.Around(handler, e.asStored)
 		routes[Route{e.resource.GroupVersionResource, e.subresource}] = WithInputChecks(handler, codecs.body)
 	}
 	return routes, nil

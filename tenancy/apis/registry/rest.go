@@ -57,7 +57,7 @@ func (k *Kind[T]) newStore(c *Catalog, sub *Subresource[T]) (rest.StandardStorag
 		registry.TTLFunc = func(runtime.Object, uint64, bool) (uint64, error) { return uint64(k.TTL.Seconds()), nil }
 	}
 	err := registry.CompleteWithOptions(&generic.StoreOptions{
-		RESTOptions: generic.RESTOptions{ResourcePrefix: objects.Prefix, EnableGarbageCollection: true},
+		RESTOptions: generic.RESTOptions{ResourcePrefix: objects.Prefix, EnableGarbageCollection: true, DeleteCollectionWorkers: DeleteWorkers},
 		AttrFunc:    k.attributes,
 	})
 	return kindStore[T]{Store: registry, strategy: rules}, err

@@ -30,7 +30,10 @@ func answeringYAML(next http.Handler) http.Handler {
 		}
 		r.Header.Del("Accept-Encoding")
 		held := &heldAnswer{ResponseWriter: w}
-		next.ServeHTTP(held, r)
+		long := &longAnswer{heldAnswer: held}
+		if next.ServeHTTP(long, r); long.passing {
+			return
+		}
 		content := held.body.Bytes()
 		var value map[string]any
 		if utiljson.Unmarshal(content, &value) == nil {
@@ -52,4 +55,29 @@ func prefersYAML(accept string) bool {
 		}
 	}
 	return false
+}
+
+// maxYAMLBytes is as much JSON as is converted, which takes many times that in memory.
+const maxYAMLBytes = 4 << 20
+
+// longAnswer lets a list that is too long to convert through as JSON, which is YAML too.
+type longAnswer struct {
+	*heldAnswer
+	passing bool
+}
+
+func (l *longAnswer) Write(part []byte) (int, error) {
+	if !l.passing && l.body.Len()+len(part) > maxYAMLBytes {
+		if l.passing = true; l.Header().Get("Content-Type") == runtime.ContentTypeJSON {
+			l.Header().Set("Content-Type", runtime.ContentTypeYAML)
+		}
+		l.ResponseWriter.WriteHeader(cmp.Or(l.code, http.StatusOK))
+		if _, err := l.body.WriteTo(l.ResponseWriter); err != nil {
+			return 0, err
+		}
+	}
+	if l.passing {
+		return l.ResponseWriter.Write(part)
+	}
+	return l.heldAnswer.Write(part)
 }

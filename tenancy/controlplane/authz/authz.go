@@ -43,30 +43,38 @@ type Authorizer struct {
 	// ProvidersHold makes nothing count as [Authorizer.Leaving]. It must be set before the first request.
 	ProvidersHold bool
 
-	store     *storage.Store
 	directory *directory.Directory
 	policies  *lru.Cache[policy]
 }
 
 // New returns the Authorizer of one server.
-func New(data *storage.Store, index *directory.Directory) *Authorizer {
-	return &Authorizer{store: data, directory: index, policies: lru.New[policy](policyCacheBytes)}
+func New(index *directory.Directory) *Authorizer {
+	return &Authorizer{directory: index, policies: lru.New[policy](policyCacheBytes)}
+}
+
+// At returns the Authorizer that decides by a source's snapshots.
+func (a *Authorizer) At(source storage.Source) *Authorizer {
+	pinned := *a
+	pinned.directory = a.directory.At(source)
+	return &pinned
 }
 
 // Usage is that of the compiled policies.
 func (a *Authorizer) Usage() lru.Usage { return a.policies.Usage() }
 
-// policyOf returns a workspace's grants. A missing one grants nothing.
+// policyOf returns a workspace's grants. One that is missing, or whose objects cannot be had just now, grants nothing.
 func (a *Authorizer) policyOf(id logicalcluster.Name) policy {
-	cluster := a.directory.Cluster(id)
-	if cluster == nil {
-		return nil
-	}
-	compiled, _ := a.policies.Get(id.String()+"/"+strconv.Itoa(cluster.PolicyVersion), func() (policy, int, error) {
-		compiled, bytes := compile(a.store, id)
-		return compiled, bytes, nil
-	})
+	compiled, _ := a.readPolicy(id)
 	return compiled
+}
+
+func (a *Authorizer) readPolicy(id logicalcluster.Name) (policy, error) {
+	snapshot := a.directory.Snapshot()
+	cluster := a.directory.At(snapshot).Cluster(id)
+	if cluster == nil {
+		return nil, nil
+	}
+	return a.policies.Get(id.String()+"/"+strconv.Itoa(cluster.PolicyVersion), func() (policy, int, error) { return compile(snapshot, id) })
 }
 
 // Allows reports whether a workspace's RBAC allows a request. It does not ask
@@ -116,6 +124,9 @@ func (a *Authorizer) CanAccess(cluster *directory.Cluster, caller user.Info) boo
 // and for a bound resource by its provider's maximal permission policy too.
 func (a *Authorizer) Authorize(cluster *directory.Cluster, request authorizer.Attributes) error {
 	if !a.Allows(cluster.ID, request) {
+		if _, err := a.readPolicy(cluster.ID); err != nil {
+			return err
+		}
 		return Refuse(request, "")
 	}
 	return a.WithinMaximumOrLeaving(cluster, request)

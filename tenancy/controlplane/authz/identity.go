@@ -106,7 +106,7 @@ func Recorded(info authenticationv1.UserInfo) user.Info {
 func Creator(recorded *corev1alpha1.OwnerUserInfo) user.Info {
 	info := authenticationv1.UserInfo{Username: recorded.Username, UID: recorded.UID, Groups: recorded.Groups, Extra: map[string]authenticationv1.ExtraValue{}}
 	for key, values := range recorded.Extra {
-		info.Extra[key] = authenticationv1.ExtraValue(values)
+		info.Extra[key] = values
 	}
 	return Recorded(info)
 }

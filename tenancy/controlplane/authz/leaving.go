@@ -25,7 +25,7 @@ func (a *Authorizer) Leaving(cluster *directory.Cluster, resource schema.GroupRe
 	if source, _ := cluster.Source(resource); cluster.Deleting || source.Binding != nil && source.Deleting {
 		return true
 	}
-	holder, _ := storage.Namespaces.Get(a.store, cluster.ID, "", namespace) // an unreadable one frees nothing
+	holder, _ := storage.Namespaces.Get(a.directory.Snapshot(), cluster.ID, "", namespace) // an unreadable one frees nothing
 	return holder != nil && holder.DeletionTimestamp != nil
 }
 

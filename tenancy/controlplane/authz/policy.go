@@ -46,7 +46,7 @@ var (
 	everyoneRoot = grant{rules: &ruleSet{[][]rbacv1.PolicyRule{everyoneMayInRoot}}}
 )
 
-func compile(data *storage.Store, cluster logicalcluster.Name) (compiled policy, bytes int) {
+func compile(data *storage.Snapshot, cluster logicalcluster.Name) (compiled policy, bytes int, err error) {
 	type granted struct {
 		subject
 		grant
@@ -69,19 +69,22 @@ func compile(data *storage.Store, cluster logicalcluster.Name) (compiled policy,
 			}
 		}
 	}
-	for _, binding := range readable(data, storage.ClusterRoleBindings, cluster) {
+	for _, binding := range readable(roles, storage.ClusterRoleBindings) {
 		add("", binding.RoleRef, binding.Subjects)
 	}
-	for _, binding := range readable(data, storage.RoleBindings, cluster) {
+	for _, binding := range readable(roles, storage.RoleBindings) {
 		add(binding.Namespace, binding.RoleRef, binding.Subjects)
 	}
 	if cluster == tenancy.Root {
 		compiled[everyone] = append(compiled[everyone], everyoneRoot)
 	}
+	if roles.failure != nil {
+		return nil, 0, roles.failure
+	}
 	if roles.exhausted() {
 		klog.ErrorS(errTooManySteps, "Some aggregating ClusterRoles grant less than they select", "cluster", cluster)
 	}
-	return compiled, bytesPerPolicy + bytesPerGrant*len(made) + sizeOf(roles.resolved)
+	return compiled, bytesPerPolicy + bytesPerGrant*len(made) + sizeOf(roles.resolved), nil
 }
 
 func sizeOf(resolved map[roleName]*ruleSet) (bytes int) {

@@ -41,7 +41,7 @@ func (s *ruleSet) add(rules []rbacv1.PolicyRule) {
 
 // roles are those that one workspace's bindings can name.
 type roles struct {
-	store   *storage.Store
+	store   *storage.Snapshot
 	cluster logicalcluster.Name
 	// clusterRoles are the workspace's own and the bootstrap ones. One of each may
 	// share a name, and then both count: no tenant can hollow out cluster-admin.
@@ -49,27 +49,37 @@ type roles struct {
 	byName       map[string][]*rbacv1.ClusterRole
 	resolved     map[roleName]*ruleSet
 	steps        int
+	// failure is set if an object could not be had, and then nothing that was found counts.
+	failure error
 }
 
 type roleName struct{ namespace, name string }
 
-// readable returns a workspace's objects but for those that cannot be read, which grant nothing.
-func readable[T storage.Object](data *storage.Store, table storage.Table[T], cluster logicalcluster.Name) []T {
-	records, _ := data.Scan(storage.Range{Prefix: table.Prefix(cluster, "")})
-	objects := make([]T, 0, len(records))
-	for _, record := range records {
-		if object, err := table.Decode(record); err == nil {
+// readable returns a workspace's objects but for those that are damaged, which grant nothing.
+func readable[T storage.Object](r *roles, table storage.Table[T]) (objects []T) {
+	for record := range storage.Prefetched(slices.Collect(r.store.Scan(storage.Range{Prefix: table.Prefix(r.cluster, "")}))) {
+		object, err := table.Decode(record)
+		if r.note(err); r.failure != nil {
+			return nil
+		}
+		if err == nil {
 			objects = append(objects, object)
 		}
 	}
 	return objects
 }
 
-func loadRoles(data *storage.Store, cluster logicalcluster.Name) *roles {
-	r := &roles{
-		store: data, cluster: cluster, clusterRoles: append(readable(data, storage.ClusterRoles, cluster), bootstrapRoles...),
-		byName: map[string][]*rbacv1.ClusterRole{}, resolved: map[roleName]*ruleSet{},
+func (r *roles) note(err error) {
+	if r.failure == nil && !storage.IsUnreadable(err) {
+		r.failure = err
 	}
+}
+
+func loadRoles(data *storage.Snapshot, cluster logicalcluster.Name) *roles {
+	r := &roles{
+		store: data, cluster: cluster, byName: map[string][]*rbacv1.ClusterRole{}, resolved: map[roleName]*ruleSet{},
+	}
+	r.clusterRoles = append(readable(r, storage.ClusterRoles), bootstrapRoles...)
 	for _, role := range r.clusterRoles {
 		r.byName[role.Name] = append(r.byName[role.Name], role)
 	}
@@ -89,7 +99,8 @@ func (r *roles) find(namespace string, reference rbacv1.RoleRef) *ruleSet {
 	switch {
 	case known:
 	case reference.Kind == "Role":
-		if role, _ := storage.Roles.Get(r.store, r.cluster, namespace, reference.Name); role != nil { // an unreadable role grants nothing
+		role, err := storage.Roles.Get(r.store, r.cluster, namespace, reference.Name)
+		if r.note(err); role != nil {
 			rules = &ruleSet{}
 			rules.add(role.Rules)
 		}
@@ -138,9 +149,11 @@ func terms(selector metav1.LabelSelector) int {
 
 // RoleRules returns the rules that a binding in a namespace would grant, and whether its role exists.
 func (a *Authorizer) RoleRules(cluster logicalcluster.Name, namespace string, reference rbacv1.RoleRef) ([]rbacv1.PolicyRule, bool, error) {
-	all := loadRoles(a.store, cluster)
+	all := loadRoles(a.directory.Snapshot(), cluster)
 	rules := all.find(namespace, reference)
 	switch {
+	case all.failure != nil:
+		return nil, false, all.failure
 	case all.exhausted():
 		return nil, false, errTooManySteps
 	case rules == nil:
@@ -150,9 +163,9 @@ func (a *Authorizer) RoleRules(cluster logicalcluster.Name, namespace string, re
 }
 
 // AggregationLabels returns the keys of the labels that decide which of a workspace's ClusterRoles are aggregated.
-func (a *Authorizer) AggregationLabels(cluster logicalcluster.Name) sets.Set[string] {
-	keys := sets.New[string]()
-	for _, role := range loadRoles(a.store, cluster).clusterRoles {
+func (a *Authorizer) AggregationLabels(cluster logicalcluster.Name) (sets.Set[string], error) {
+	keys, all := sets.New[string](), loadRoles(a.directory.Snapshot(), cluster)
+	for _, role := range all.clusterRoles {
 		if role.AggregationRule == nil {
 			continue
 		}
@@ -165,7 +178,7 @@ func (a *Authorizer) AggregationLabels(cluster logicalcluster.Name) sets.Set[str
 			}
 		}
 	}
-	return keys
+	return keys, all.failure
 }
 
 // Aggregate writes an aggregating ClusterRole's rules into it, for clients to
@@ -175,8 +188,11 @@ func (a *Authorizer) Aggregate(_ *storage.Txn, cluster logicalcluster.Name, role
 		return nil
 	}
 	await(storage.ClusterRoles.Prefix(cluster, ""))
-	all := loadRoles(a.store, cluster)
+	all := loadRoles(a.directory.Snapshot(), cluster)
 	all.clusterRoles = slices.DeleteFunc(all.clusterRoles, func(stored *rbacv1.ClusterRole) bool { return stored.UID == role.UID })
+	if all.failure != nil {
+		return all.failure
+	}
 	parts := all.gather(role).parts
 
 	role.Rules = nil

@@ -46,7 +46,7 @@ type Cleaner struct {
 	garbage   *collector
 }
 
-// New returns the Cleaner of a store, which the directory must already follow.
+// New returns the Cleaner of a store.
 func New(data *storage.Store, workspaces *directory.Directory) *Cleaner {
 	return &Cleaner{store: data, directory: workspaces, garbage: newCollector(data, workspaces)}
 }
@@ -102,7 +102,7 @@ func (c *Cleaner) emptyWorkspace(ctx context.Context, _ logicalcluster.Name, wor
 	for _, name := range self.Finalizers {
 		waitForSelf.finalizers[name]++
 	}
-	records := slices.DeleteFunc(c.store.InCluster(id), func(record *storage.Record) bool {
+	records := slices.DeleteFunc(c.store.Snapshot().InCluster(id), func(record *storage.Record) bool {
 		return storage.PlaceOf(record.Key).Collection == storage.LogicalClusters.Collection
 	})
 	left, err := c.sweep(ctx, records, len(self.Finalizers) == 0)
@@ -130,7 +130,7 @@ func reportContent(container conditions.Setter, condition conditionsv1alpha1.Con
 
 func (c *Cleaner) emptyNamespace(ctx context.Context, cluster logicalcluster.Name, namespace *corev1.Namespace, await controller.Await) (remainder, error) {
 	await(controller.AnythingIn(cluster))
-	records := slices.DeleteFunc(c.store.InCluster(cluster), func(record *storage.Record) bool {
+	records := slices.DeleteFunc(c.store.Snapshot().InCluster(cluster), func(record *storage.Record) bool {
 		return storage.PlaceOf(record.Key).Namespace != namespace.Name
 	})
 	if waited := time.Since(namespace.DeletionTimestamp.Time); len(records) > 0 && waited.Abs() < namespacePause {
@@ -171,7 +171,7 @@ func (c *Cleaner) emptyCollections(ctx context.Context, cluster logicalcluster.N
 	for _, collection := range collections {
 		prefix := collection.Prefix(cluster, "")
 		await(prefix)
-		found, _ := c.store.Scan(storage.Range{Prefix: prefix})
+		found := c.store.Scan(storage.Range{Prefix: prefix})
 		records = append(records, found...)
 	}
 	left, err := c.sweep(ctx, records, true)

@@ -1,7 +1,6 @@
 package cleanup
 
 import (
-	"bytes"
 	"context"
 	"slices"
 
@@ -24,17 +23,15 @@ type collector struct {
 	store     *storage.Store
 	directory *directory.Directory
 	builtin   map[schema.GroupKind]*apiset.Resource
-	index     *ownerIndex
 }
 
 func newCollector(data *storage.Store, workspaces *directory.Directory) *collector {
-	c := &collector{store: data, directory: workspaces, builtin: map[schema.GroupKind]*apiset.Resource{}, index: newOwnerIndex()}
+	c := &collector{store: data, directory: workspaces, builtin: map[schema.GroupKind]*apiset.Resource{}}
 	for _, resource := range workspaces.Builtin().Resources() {
 		if slices.Contains(resource.Verbs, "get") { // reviews are never stored
 			c.builtin[schema.GroupKind{Group: resource.Group, Kind: resource.Kind}] = resource
 		}
 	}
-	data.Index(storage.AllKeys, c.index.index)
 	return c
 }
 
@@ -44,9 +41,14 @@ func (c *collector) controller() controller.Controller {
 
 // wants decodes nothing, and so lets through some objects that need no work.
 func (c *collector) wants(change *storage.Change) bool {
-	record := change.Record()
-	return record.Cluster != "" && (c.index.involves(record.Key) ||
-		bytes.Contains(record.Value, []byte(metav1.FinalizerOrphanDependents)) || bytes.Contains(record.Value, []byte(metav1.FinalizerDeleteDependents)))
+	record, snapshot := change.Record(), c.store.Snapshot()
+	if record.Cluster == "" {
+		return false
+	}
+	for range snapshot.Dependencies(record.Cluster, storage.PlaceOf(record.Key).Name) {
+		return true
+	}
+	return snapshot.HasOwner(record.Key) || record.MayHold(storage.CollectorFinalizer)
 }
 
 // reconcile takes a key first as a dependent and then as an owner.
@@ -76,30 +78,6 @@ func (c *collector) reconcile(ctx context.Context, key string, await controller.
 	return nil
 }
 
-// locate returns where an owner would be, which is always in its dependent's
-// workspace. It fails for a kind that is not served there, and for a namespaced
-// owner of a dependent without a namespace. Such an owner never counts as gone.
-func (c *collector) locate(cluster logicalcluster.Name, owner reference) (storage.Place, bool) {
-	at := func(collection storage.Collection, namespaced bool) (storage.Place, bool) {
-		place := storage.Place{Collection: collection, Cluster: cluster, Name: owner.name}
-		if namespaced {
-			place.Namespace = owner.namespace
-		}
-		return place, !namespaced || owner.namespace != ""
-	}
-	if resource := c.builtin[owner.kind]; resource != nil {
-		return at(storage.Builtin(resource.Stored), resource.Namespaced)
-	}
-	if workspace := c.directory.Cluster(cluster); workspace != nil {
-		for _, source := range workspace.Sources {
-			if defined := source.Definition; defined.Group == owner.kind.Group && defined.Names.Kind == owner.kind.Kind {
-				return at(source.Collection(), defined.Namespaced)
-			}
-		}
-	}
-	return storage.Place{}, false
-}
-
 // ownerOf returns the object that a reference names, or nil if it is gone or cannot be located or read.
 func (c *collector) ownerOf(dependent *object, named metav1.OwnerReference) (owner *object, located bool, err error) {
 	place, located := c.locate(dependent.place.Cluster, referenceTo(named, dependent.place))
@@ -114,7 +92,7 @@ func (c *collector) ownerOf(dependent *object, named metav1.OwnerReference) (own
 
 // dependentsAt returns the possible dependents of those objects, past or present, at a place whose UID matches.
 func (c *collector) dependentsAt(place storage.Place, matches func(types.UID) bool) []string {
-	return c.index.naming(place.Cluster, place.Name, func(owner reference) bool {
+	return c.naming(place.Cluster, place.Name, func(owner reference) bool {
 		if !matches(owner.uid) || place.Namespace != "" && place.Namespace != owner.namespace {
 			return false
 		}
@@ -130,7 +108,7 @@ func (c *collector) dependentsOf(owner *object) []string {
 // collectAfter collects the dependents of collections that have been emptied.
 // It must run while their kinds are still served.
 func (c *collector) collectAfter(ctx context.Context, cluster logicalcluster.Name, emptied []storage.Collection) error {
-	return c.collect(ctx, controller.Never, c.index.inCluster(cluster, func(owner reference) bool {
+	return c.collect(ctx, controller.Never, c.naming(cluster, "", func(owner reference) bool {
 		place, ok := c.locate(cluster, owner)
 		return ok && slices.Contains(emptied, place.Collection)
 	})...)

@@ -65,12 +65,12 @@ var supportingResources = []schema.GroupResource{
 	{Resource: "services"}, {Group: "discovery.k8s.io", Resource: "endpointslices"},
 }
 
-// inspect gives an unreadable object no finalizers, because their owners can neither see nor remove them.
-func inspect(record *storage.Record) content {
+// inspect gives a damaged object no finalizers, because their owners can neither see nor remove them.
+func inspect(record *storage.Record) (content, error) {
 	c := content{Record: record, resource: storage.PlaceOf(record.Key).Collection.Resource()}
 	metadata, err := record.Metadata()
 	if err != nil || record.Unreadable() {
-		return c
+		return c, unlessUnreadable(err)
 	}
 	c.marked = metadata.DeletionTimestamp != nil
 	c.finalizers = slices.DeleteFunc(metadata.Finalizers, func(name string) bool {
@@ -83,7 +83,7 @@ func inspect(record *storage.Record) content {
 	case storage.Namespaces.Resource():
 		namespace, err := storage.Namespaces.Decode(record)
 		if err != nil {
-			return content{Record: record, resource: c.resource}
+			return content{Record: record, resource: c.resource}, unlessUnreadable(err)
 		}
 		for _, name := range namespace.Spec.Finalizers {
 			if name != corev1.FinalizerKubernetes {
@@ -91,7 +91,7 @@ func inspect(record *storage.Record) content {
 			}
 		}
 	}
-	return c
+	return c, nil
 }
 
 // sweep deletes what it can of a container's content, and marks the rest.
@@ -99,8 +99,12 @@ func inspect(record *storage.Record) content {
 // while some of it is held, nor at all unless thorough.
 func (c *Cleaner) sweep(ctx context.Context, records []*storage.Record, thorough bool) (remainder, error) {
 	var ordinary, supporting []content
-	for _, record := range records {
-		if item := inspect(record); item.supporting {
+	for record := range storage.Prefetched(records) {
+		item, err := inspect(record)
+		if err != nil {
+			return remainder{}, err
+		}
+		if item.supporting {
 			supporting = append(supporting, item)
 		} else {
 			ordinary = append(ordinary, item)

@@ -18,6 +18,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 // Interface is one workspace, virtual workspace or mount, as it was when a request arrived.
@@ -41,8 +42,8 @@ type Lender interface {
 	Lends(namespace string) []rbacv1.PolicyRule
 }
 
-// Finder returns the destination at an address, or nil.
-type Finder func(tenancy.Address) Interface
+// Finder returns the destination at an address, or nil. That goes on reading from the source.
+type Finder func(storage.Source, tenancy.Address) Interface
 
 // Closed is the refusal for a destination that is missing or is closed to the caller.
 // It is the same for both, so that a stranger cannot tell them apart.

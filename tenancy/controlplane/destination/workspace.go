@@ -19,13 +19,14 @@ import (
 
 // Workspaces finds the destinations below /clusters/.
 func Workspaces(index *directory.Directory, rbac *authz.Authorizer) Finder {
-	everywhere := wildcard{index: index, apis: apiset.New(ForWildcard(index.Builtin().Resources())...)}
-	return func(address tenancy.Address) Interface {
+	everywhere := apiset.New(ForWildcard(index.Builtin().Resources())...)
+	return func(source storage.Source, address tenancy.Address) Interface {
+		index := index.At(source)
 		if address.Workspace == logicalcluster.Wildcard {
-			return everywhere
+			return wildcard{index: index, apis: everywhere}
 		}
 		if cluster := index.Resolve(address.Workspace); cluster != nil {
-			return workspace{cluster: cluster, rbac: rbac}
+			return workspace{cluster: cluster, rbac: rbac.At(source)}
 		}
 		return nil
 	}

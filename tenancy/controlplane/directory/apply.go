@@ -27,7 +27,7 @@ type draft struct {
 	exists bool
 	// ownsSources and ownsExports say which parts are copies that may be changed, and must be derived again.
 	ownsSources, ownsExports bool
-	copied                   func(types.UID) *Schema
+	index                    *index
 }
 
 // readers take in one changed object each. A nil record is a deletion.
@@ -44,18 +44,30 @@ var readers = map[storage.Collection]func(d *draft, name string, record *storage
 	storage.ClusterRoleBindings.Collection: (*draft).readPolicy,
 }
 
-// index decodes a revision while the store is still open to readers, and returns
-// the step that publishes it. It needs no lock to read, as it is the one writer.
-func (d *Directory) index(changes []*storage.Change) (publish func()) {
-	var copies map[types.UID]*Schema // nil for one that is gone
+// First has what other objects are indexed into, or refer to.
+func (*index) First() []string {
+	return []string{kcpapi.SchemaCopies, string(storage.LogicalClusters.Collection)}
+}
+
+func (x *index) With(changes []*storage.Change) storage.Index {
+	next := x
+	edit := func() *index {
+		if next == x {
+			next = x.fork()
+		}
+		return next
+	}
 	for _, change := range changes {
-		if uid, ok := strings.CutPrefix(change.Record().Key, kcpapi.SchemaCopies); ok {
-			var copied *Schema
-			contain(change, func() (err error) {
-				copied, err = readCopy(types.UID(uid), change.New)
+		// A copy never changes, though it can be encrypted anew.
+		if uid, ok := strings.CutPrefix(change.Record().Key, kcpapi.SchemaCopies); ok && (change.New == nil || x.schema(types.UID(uid)) == nil) {
+			edit().schemas.Delete(types.UID(uid))
+			contain(change, func() error {
+				copied, err := readCopy(types.UID(uid), change.New)
+				if copied != nil {
+					next.schemas.Set(copied.UID, copied)
+				}
 				return err
 			})
-			set(&copies, types.UID(uid), copied)
 		}
 	}
 	var drafts map[logicalcluster.Name]*draft
@@ -66,29 +78,14 @@ func (d *Directory) index(changes []*storage.Change) (publish func()) {
 			continue
 		}
 		if drafts[place.Cluster] == nil {
-			set(&drafts, place.Cluster, d.draft(place.Cluster, copies))
+			set(&drafts, place.Cluster, edit().draft(place.Cluster))
 		}
 		contain(change, func() error { return read(drafts[place.Cluster], place.Name, change.New) })
 	}
-	if len(copies)+len(drafts) == 0 {
-		return func() {}
+	for id, changed := range drafts {
+		next.replace(x.cluster(id), changed.finish(x.server.apis))
 	}
-	finished := make(map[logicalcluster.Name]*Cluster, len(drafts))
-	for id, next := range drafts {
-		finished[id] = next.finish(d.builtin)
-	}
-	return func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		for uid, copied := range copies {
-			if d.schemas[uid] = copied; copied == nil {
-				delete(d.schemas, uid)
-			}
-		}
-		for id, cluster := range finished {
-			d.replace(d.clusters[id], cluster)
-		}
-	}
+	return next
 }
 
 // contain keeps one stored value from stopping the index, which would stop the server at every start.
@@ -114,37 +111,10 @@ func set[K comparable, V any](m *map[K]V, key K, value V) {
 	(*m)[key] = value
 }
 
-func readCopy(uid types.UID, record *storage.Record) (*Schema, error) {
-	if record == nil {
-		return nil, nil
-	}
-	metadata, err := record.Metadata()
-	if err != nil {
-		return nil, err
-	}
-	cluster := logicalcluster.From(metadata)
-	definition, err := apiset.Define(cluster, func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) {
-		object, err := kcpapi.Schemas.Decode(record)
-		if err != nil {
-			return nil, err
-		}
-		return kcpapi.CRDSpec(object)
-	})
-	if err != nil {
-		return nil, err
-	}
-	return &Schema{Cluster: cluster, Name: metadata.Name, UID: uid, Definition: definition}, nil
-}
-
-// draft starts a workspace's next entry. changed holds the copies of schemas that the same revision changes.
-func (d *Directory) draft(id logicalcluster.Name, changed map[types.UID]*Schema) *draft {
-	next := &draft{Cluster: Cluster{ID: id}, copied: func(uid types.UID) *Schema {
-		if copied, ok := changed[uid]; ok {
-			return copied
-		}
-		return d.schemas[uid]
-	}}
-	if old := d.clusters[id]; old != nil {
+// draft starts a workspace's next entry.
+func (x *index) draft(id logicalcluster.Name) *draft {
+	next := &draft{Cluster: Cluster{ID: id}, index: x}
+	if old := x.cluster(id); old != nil {
 		next.Cluster, next.exists = *old, true
 	}
 	return next
@@ -177,34 +147,27 @@ func (d *draft) readLogicalCluster(_ string, record *storage.Record) error {
 }
 
 func (d *draft) readPolicy(string, *storage.Record) error {
-	d.PolicyVersion++
+	d.index.server.policyVersion++
+	d.PolicyVersion = d.index.server.policyVersion
 	return nil
 }
 
 func (d *draft) readCRD(name string, record *storage.Record) error {
 	d.ownSources()
 	delete(d.crds, name)
-	crd, err := storage.CRDs.Decode(record)
-	if crd == nil || !apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
+	if record == nil {
+		return nil
+	}
+	crd, content, err := outlineCRD(record)
+	if err != nil || !apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
 		return err
 	}
-	definition, err := apiset.Define(d.ID, servedSpec(record))
+	crd.Spec.Names = crd.Status.AcceptedNames
+	definition, err := apiset.Define(d.ID, &crd.Spec, content, servedSpec(record))
 	if err == nil {
 		set(&d.crds, name, Source{Definition: definition, Identity: storage.LocalIdentity, Deleting: crd.DeletionTimestamp != nil})
 	}
 	return err
-}
-
-// servedSpec keeps only the record alive, which the store holds anyway.
-func servedSpec(record *storage.Record) apiset.SpecLoader {
-	return func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) {
-		crd, err := storage.CRDs.Decode(record)
-		if err != nil {
-			return nil, err
-		}
-		crd.Spec.Names = crd.Status.AcceptedNames
-		return &crd.Spec, nil
-	}
 }
 
 func (d *draft) readBinding(name string, record *storage.Record) error {
@@ -224,7 +187,7 @@ func (d *draft) readSchema(name string, record *storage.Record) error {
 	}
 	metadata, err := record.Metadata()
 	if err == nil {
-		set(&d.schemas, name, d.copied(metadata.UID))
+		set(&d.schemas, name, d.index.schema(metadata.UID))
 	}
 	return err
 }
@@ -260,7 +223,7 @@ func (d *draft) deriveSources(cluster *Cluster, builtin func() *apiset.Set) {
 	cluster.Sources = slices.Collect(maps.Values(d.crds))
 	for _, binding := range d.Bindings {
 		for _, bound := range binding.Resources {
-			if copied := d.copied(bound.SchemaUID); copied != nil {
+			if copied := d.index.schema(bound.SchemaUID); copied != nil {
 				cluster.Sources = append(cluster.Sources, Source{Definition: copied.Definition, Binding: binding, Identity: bound.Identity, Deleting: binding.Deleting})
 			}
 		}

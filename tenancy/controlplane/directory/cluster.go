@@ -25,7 +25,7 @@ type Cluster struct {
 	Deleting bool
 	// RequiredGroups limits who may enter, unless it is empty.
 	RequiredGroups string
-	// PolicyVersion grows with every change to the workspace's RBAC objects.
+	// PolicyVersion changes with every change to the workspace's RBAC objects.
 	PolicyVersion int
 
 	// APIs returns what the workspace serves. It is built on first use, so its own tenant pays for that.

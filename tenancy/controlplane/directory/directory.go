@@ -1,8 +1,8 @@
 // Package directory indexes what routing needs: which workspace a path leads
 // to, which APIs it serves, and who binds what.
 //
-// It observes the store, so it is never behind a write that has returned.
-// Everything that it hands out is immutable.
+// Its index is part of each of the store's snapshots, so it is never behind a write
+// that has returned, and is read without a lock. Everything that it hands out is immutable.
 //
 // It is not for use outside warren.
 package directory
@@ -10,11 +10,9 @@ package directory
 import (
 	"path"
 	"strings"
-	"sync"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/tenancy"
@@ -22,70 +20,67 @@ import (
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
-// Directory is the index of one server.
+// Directory reads the index of one server.
 type Directory struct {
-	builtin func() *apiset.Set
-
-	mu          sync.RWMutex
-	clusters    map[logicalcluster.Name]*Cluster
-	paths       map[logicalcluster.Path]logicalcluster.Name
-	schemas     map[types.UID]*Schema
-	schemaUsers users[types.UID]
-	consumers   users[tenancy.ExportID]
-	consents    counts[consent]
-	offers      map[identified][]offer // the first to have the identity comes first
+	source storage.Source
+	server *server
 }
 
-// New returns an empty Directory, so that the built-in kinds, which
-// [Directory.Follow] needs, can be given one.
+// server is what a Directory learns after it is made: the built-in kinds need a Directory, and the store an index.
+type server struct {
+	builtin *apiset.Set
+	// apis returns builtin, for all the workspaces that serve nothing else.
+	apis func() *apiset.Set
+	// policyVersion is not part of the index, so that none is used again after a reload.
+	policyVersion int
+}
+
+// New returns a Directory that can be read once it has been given [Directory.Follow] and [Directory.Serve].
 func New() *Directory {
-	return &Directory{
-		clusters:    map[logicalcluster.Name]*Cluster{},
-		paths:       map[logicalcluster.Path]logicalcluster.Name{},
-		schemas:     map[types.UID]*Schema{},
-		schemaUsers: users[types.UID]{},
-		consumers:   users[tenancy.ExportID]{},
-		consents:    counts[consent]{},
-		offers:      map[identified][]offer{},
-	}
+	d := &Directory{server: &server{}}
+	d.server.apis = d.Builtin
+	return d
 }
 
-// Follow fills the Directory from a store and keeps it current. Every workspace serves builtin.
-func (d *Directory) Follow(data *storage.Store, builtin *apiset.Set) {
-	d.builtin = func() *apiset.Set { return builtin }
-	data.Index(storage.AllKeys, d.index)
-	data.UseBindings(func(id logicalcluster.Name) []*tenancy.Binding {
-		if cluster := d.Cluster(id); cluster != nil {
-			return cluster.Bindings
-		}
-		return nil
-	})
-}
+// Index returns the empty index, for [storage.Options].
+func (d *Directory) Index() storage.Index { return newIndex(d.server) }
+
+// Follow names the store that was opened with [Directory.Index].
+func (d *Directory) Follow(data *storage.Store) { d.source = data }
+
+// Serve sets what every workspace serves.
+func (d *Directory) Serve(builtin *apiset.Set) { d.server.builtin = builtin }
+
+// At returns the Directory as a source's snapshots have it.
+func (d *Directory) At(source storage.Source) *Directory { return &Directory{source, d.server} }
+
+// Snapshot returns the one that the Directory reads now.
+func (d *Directory) Snapshot() *storage.Snapshot { return d.source.Snapshot() }
+
+func (d *Directory) index() *index { return d.Snapshot().Index().(*index) }
 
 // Builtin returns what every workspace serves.
-func (d *Directory) Builtin() *apiset.Set { return d.builtin() }
+func (d *Directory) Builtin() *apiset.Set { return d.server.builtin }
 
 // Cluster returns a workspace, or nil.
-func (d *Directory) Cluster(id logicalcluster.Name) *Cluster {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	return d.clusters[id]
-}
+func (d *Directory) Cluster(id logicalcluster.Name) *Cluster { return d.index().cluster(id) }
 
 // Resolve returns the workspace at a path, or nil. The path may start with an ID.
 func (d *Directory) Resolve(path logicalcluster.Path) *Cluster {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	if id, ok := d.paths[path]; ok {
-		return d.clusters[id]
+	x := d.index()
+	if found := x.atPath(path); found != nil {
+		return found
 	}
 	first, below, nested := strings.Cut(path.String(), ":")
-	cluster := d.clusters[logicalcluster.Name(first)]
+	cluster := x.cluster(logicalcluster.Name(first))
 	if cluster == nil || !nested {
 		return cluster
 	}
-	return d.clusters[d.paths[cluster.Path.Join(below)]]
+	return x.atPath(cluster.Path.Join(below))
 }
+
+// Len counts the workspaces.
+func (d *Directory) Len() int { return d.index().clusters.Len() }
 
 // ResolveFrom is Resolve for a reference in an object, where no path means the object's own workspace.
 func (d *Directory) ResolveFrom(here logicalcluster.Name, path string) *Cluster {
@@ -105,13 +100,6 @@ func (d *Directory) AnnotatePath(id logicalcluster.Name, object metav1.Object) {
 	if cluster := d.Cluster(id); cluster != nil {
 		tenancy.Annotate(object, tenancy.PathAnnotation, cluster.Path.String())
 	}
-}
-
-// Len counts the workspaces.
-func (d *Directory) Len() int {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	return len(d.clusters)
 }
 
 // Logger returns one that names the workspace and object at a key.

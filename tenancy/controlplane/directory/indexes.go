@@ -1,12 +1,14 @@
 package directory
 
 import (
-	"cmp"
+	"iter"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	"github.com/tidwall/btree"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -17,157 +19,210 @@ import (
 // IdentitySinceAnnotation holds the moment at which an export got its identity. Only the server writes it.
 const IdentitySinceAnnotation = "apis.warren.dev/identity-since"
 
-// identified is an exported resource as its objects are stored.
-type identified struct {
-	resource schema.GroupResource
-	identity string
+// index is the [storage.Index]. Its trees share their nodes with those of the index before.
+type index struct {
+	server   *server
+	clusters *btree.Map[logicalcluster.Name, *Cluster]
+	paths    *btree.Map[string, *Cluster]
+	schemas  *btree.Map[types.UID, *Schema]
+	// uses counts facts, each of which is a few words.
+	uses *btree.Map[string, int]
+	// offers has the exports of each resource and identity. The first to have the identity comes first.
+	offers *btree.Map[string, offer]
 }
 
-// consent is an export's claim on such a resource, accepted where it is bound.
-type consent struct {
-	claimer tenancy.ExportID
-	identified
-}
-
-// offer is one export's schema of an identified resource.
+// offer is one export's schema of a resource.
 type offer struct {
-	since      time.Time
 	export     *Export
 	definition *apiset.Definition
 }
 
-func (o offer) compare(other offer) int {
-	return cmp.Or(o.since.Compare(other.since), cmp.Compare(o.export.ID.Cluster, other.export.ID.Cluster), cmp.Compare(o.export.ID.Name, other.export.ID.Name))
-}
-
-// counts is a multiset, which keeps nothing for a key that it no longer holds.
-type counts[K comparable] map[K]int
-
-func (c counts[K]) add(key K, step int) {
-	if c[key] += step; c[key] == 0 {
-		delete(c, key)
+func newIndex(shared *server) *index {
+	const degree = 16
+	return &index{
+		server: shared, clusters: btree.NewMap[logicalcluster.Name, *Cluster](degree), paths: btree.NewMap[string, *Cluster](degree),
+		schemas: btree.NewMap[types.UID, *Schema](degree), uses: btree.NewMap[string, int](degree), offers: btree.NewMap[string, offer](degree),
 	}
 }
 
-// users counts, for each key, the uses in each workspace.
-type users[K comparable] map[K]counts[logicalcluster.Name]
+func (x *index) fork() *index {
+	return &index{server: x.server, clusters: x.clusters.Copy(), paths: x.paths.Copy(), schemas: x.schemas.Copy(), uses: x.uses.Copy(), offers: x.offers.Copy()}
+}
 
-func (u users[K]) add(key K, cluster logicalcluster.Name, step int) {
-	if u[key] == nil {
-		u[key] = counts[logicalcluster.Name]{}
+func (x *index) cluster(id logicalcluster.Name) *Cluster {
+	cluster, _ := x.clusters.Get(id)
+	return cluster
+}
+
+func (x *index) atPath(path logicalcluster.Path) *Cluster {
+	cluster, _ := x.paths.Get(path.String())
+	return cluster
+}
+
+func (x *index) schema(uid types.UID) *Schema {
+	copied, _ := x.schemas.Get(uid)
+	return copied
+}
+
+func (x *index) Bindings(id logicalcluster.Name) []*tenancy.Binding {
+	if cluster := x.cluster(id); cluster != nil {
+		return cluster.Bindings
 	}
-	if u[key].add(cluster, step); len(u[key]) == 0 {
-		delete(u, key)
+	return nil
+}
+
+func (x *index) Tenant(id logicalcluster.Name) logicalcluster.Name {
+	if cluster := x.cluster(id); cluster != nil {
+		if top := x.atPath(tenancy.TreeOf(cluster.Path)); top != nil {
+			return top.ID
+		}
+	}
+	return id
+}
+
+// fact joins words, none of which can hold a NUL. It is a prefix of every fact that starts with them.
+func fact(words ...string) string { return strings.Join(words, "\x00") + "\x00" }
+
+func consumes(export tenancy.ExportID) string {
+	return fact("binds", export.Cluster.String(), export.Name)
+}
+
+func usesSchema(uid types.UID) string { return fact("uses", string(uid)) }
+
+func consents(claimer tenancy.ExportID, resource schema.GroupResource, identity string) string {
+	return fact("consents", claimer.Cluster.String(), claimer.Name, resource.String(), identity)
+}
+
+func (x *index) count(key string, step int) {
+	if count, _ := x.uses.Get(key); count+step == 0 {
+		x.uses.Delete(key)
+	} else {
+		x.uses.Set(key, count+step)
+	}
+}
+
+// workspacesThat yields those of which a fact is true.
+func (x *index) workspacesThat(prefix string) iter.Seq[logicalcluster.Name] {
+	return func(yield func(logicalcluster.Name) bool) {
+		x.uses.Ascend(prefix, func(key string, _ int) bool {
+			id, found := strings.CutPrefix(key, prefix)
+			return found && yield(logicalcluster.Name(id))
+		})
 	}
 }
 
 // Exported finds the schema that an identity gives a resource, and its export. Of
 // exports that share an identity it is the one that had it first, so a later one changes nothing.
 func (d *Directory) Exported(resource schema.GroupResource, identity string) (*apiset.Definition, *Export) {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	if offers := d.offers[identified{resource, identity}]; len(offers) > 0 {
-		return offers[0].definition, offers[0].export
-	}
-	return nil, nil
+	var first offer
+	prefix := fact(resource.String(), identity)
+	d.index().offers.Ascend(prefix, func(key string, found offer) bool {
+		if strings.HasPrefix(key, prefix) && found.export.Identity == identity && found.definition.GroupResource == resource { // a URL can hold a NUL
+			first = found
+		}
+		return false
+	})
+	return first.definition, first.export
 }
 
 // Consented reports whether any workspace that binds a resource has accepted an export's claim on it.
 func (d *Directory) Consented(claimer tenancy.ExportID, resource schema.GroupResource, identity string) bool {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	return d.consents[consent{claimer, identified{resource, identity}}] > 0
+	_, found := d.index().uses.Get(consents(claimer, resource, identity))
+	return found
 }
 
 // Schema returns the copy of a schema, or nil, and any one workspace that binds it, or nothing.
 func (d *Directory) Schema(uid types.UID) (copied *Schema, user logicalcluster.Name) {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	for user = range d.schemaUsers[uid] {
+	x := d.index()
+	for user = range x.workspacesThat(usesSchema(uid)) {
 		break
 	}
-	return d.schemas[uid], user
+	return x.schema(uid), user
 }
 
 // Consumers returns the workspaces that have a binding to an export.
 func (d *Directory) Consumers(id tenancy.ExportID) []*Cluster {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	consumers := make([]*Cluster, 0, len(d.consumers[id]))
-	for consumer := range d.consumers[id] {
-		consumers = append(consumers, d.clusters[consumer])
+	x := d.index()
+	var consumers []*Cluster
+	for consumer := range x.workspacesThat(consumes(id)) {
+		consumers = append(consumers, x.cluster(consumer))
 	}
 	return consumers
 }
 
-// replace swaps a workspace's entry, either of which may be nil, in every index.
+// replace swaps a workspace's entry, either of which may be nil, in every tree.
 // It passes over the bindings and exports that both have.
-func (d *Directory) replace(old, next *Cluster) {
+func (x *index) replace(old, next *Cluster) {
 	var before, after Cluster
 	if old != nil {
-		before = *old
-		delete(d.clusters, old.ID)
-		if d.paths[old.Path] == old.ID {
-			delete(d.paths, old.Path)
+		if before = *old; next == nil {
+			x.clusters.Delete(old.ID)
+		}
+		if x.atPath(old.Path) == old && (next == nil || next.Path != old.Path) {
+			x.paths.Delete(old.Path.String())
 		}
 	}
 	if next != nil {
 		after = *next
-		d.clusters[next.ID], d.paths[next.Path] = next, next.ID
+		x.clusters.Set(next.ID, next)
+		x.paths.Set(next.Path.String(), next)
 	}
 	if !slices.Equal(before.Bindings, after.Bindings) {
-		d.countBindings(&before, -1)
-		d.countBindings(&after, +1)
+		steps := map[string]int{}
+		countBindings(steps, &before, -1)
+		countBindings(steps, &after, +1)
+		for key, step := range steps {
+			if step != 0 {
+				x.count(key, step)
+			}
+		}
 	}
 	for export := range maps.Values(before.exports) {
 		if after.exports[export.ID.Name] != export {
-			d.listOffers(export, false)
+			for key := range offersOf(export) {
+				x.offers.Delete(key)
+			}
 		}
 	}
 	for export := range maps.Values(after.exports) {
 		if before.exports[export.ID.Name] != export {
-			d.listOffers(export, true)
-		}
-	}
-}
-
-func (d *Directory) countBindings(cluster *Cluster, step int) {
-	bound := map[identified]bool{}
-	for _, binding := range cluster.Bindings {
-		d.consumers.add(binding.Export, cluster.ID, step)
-		for _, resource := range binding.Resources {
-			d.schemaUsers.add(resource.SchemaUID, cluster.ID, step)
-			bound[identified{resource.GroupResource, resource.Identity}] = true
-		}
-	}
-	for _, binding := range cluster.Bindings {
-		for _, claim := range binding.Claims {
-			if on := (identified{schema.GroupResource{Group: claim.Group, Resource: claim.Resource}, claim.IdentityHash}); bound[on] {
-				d.consents.add(consent{binding.Export, on}, step)
+			for key, definition := range offersOf(export) {
+				x.offers.Set(key, offer{export, definition})
 			}
 		}
 	}
 }
 
-// listOffers adds an export's resources to the index, or removes them.
-func (d *Directory) listOffers(export *Export, listed bool) {
-	if export.Identity == "" {
-		return
-	}
-	since, err := time.Parse(time.RFC3339Nano, export.Object.Annotations[IdentitySinceAnnotation])
-	if err != nil { // a release before the annotation stored it
-		since = export.Object.CreationTimestamp.Time
-	}
-	for _, definition := range export.Definitions {
-		key, own := identified{definition.GroupResource, export.Identity}, offer{since, export, definition}
-		offers := d.offers[key]
-		if i, found := slices.BinarySearchFunc(offers, own, offer.compare); listed {
-			offers = slices.Insert(offers, i, own)
-		} else if found {
-			offers = slices.Delete(offers, i, i+1)
+func countBindings(steps map[string]int, cluster *Cluster, step int) {
+	bound := map[tenancy.BoundResource]bool{}
+	for _, binding := range cluster.Bindings {
+		steps[consumes(binding.Export)+cluster.ID.String()] += step
+		for _, resource := range binding.Resources {
+			steps[usesSchema(resource.SchemaUID)+cluster.ID.String()] += step
+			bound[tenancy.BoundResource{GroupResource: resource.GroupResource, Identity: resource.Identity}] = true
 		}
-		if d.offers[key] = offers; len(offers) == 0 {
-			delete(d.offers, key)
+	}
+	for _, binding := range cluster.Bindings {
+		for _, claim := range binding.Claims {
+			if on := (schema.GroupResource{Group: claim.Group, Resource: claim.Resource}); bound[tenancy.BoundResource{GroupResource: on, Identity: claim.IdentityHash}] {
+				steps[consents(binding.Export, on, claim.IdentityHash)] += step
+			}
+		}
+	}
+}
+
+// offersOf yields an export's resources, by their keys in the index.
+func offersOf(export *Export) iter.Seq2[string, *apiset.Definition] {
+	return func(yield func(string, *apiset.Definition) bool) {
+		since, err := time.Parse(time.RFC3339Nano, export.Object.Annotations[IdentitySinceAnnotation])
+		if err != nil { // a release before the annotation stored it
+			since = export.Object.CreationTimestamp.Time
+		}
+		for _, definition := range export.Definitions {
+			key := fact(definition.String(), export.Identity, since.UTC().Format("20060102150405.000000000"), export.ID.Cluster.String(), export.ID.Name)
+			if export.Identity == "" || !yield(key, definition) {
+				return
+			}
 		}
 	}
 }

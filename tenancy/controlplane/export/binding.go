@@ -87,7 +87,7 @@ func (m *Manager) APIBindings() *registry.Kind[*apisv1alpha2.APIBinding] {
 // controller. It depends on no object of the provider's, who so cannot fail or stall it.
 func (m *Manager) updateBinding(txn *storage.Txn, cluster logicalcluster.Name, binding, old *apisv1alpha2.APIBinding) error {
 	if export := m.Directory.Export(exportOf(binding)); keepFinalizer(binding) && !Withdraws(binding, old) && checkExport(binding, export).error == nil {
-		withinRoom(binding, func() obstacle {
+		_ = withinRoom(binding, func() obstacle { // the controller reports an obstacle
 			binding.Status.ExportPermissionClaims = export.Object.Spec.PermissionClaims
 			return copyExtraAnnotations(binding, export.Object)
 		})
@@ -146,6 +146,9 @@ func (m *Manager) reconcileBinding(txn *storage.Txn, cluster logicalcluster.Name
 	blocked := checkExport(binding, export)
 	if blocked.error == nil {
 		blocked = withinRoom(binding, func() obstacle { return m.followExport(txn, cluster, binding, export, await) })
+	}
+	if storage.IsUnavailable(blocked.error) {
+		return blocked.error
 	}
 	if blocked.condition == apisv1alpha2.APIExportValid {
 		report(binding, apisv1alpha2.APIExportValid, blocked.reason, blocked.error)

@@ -43,7 +43,9 @@ func (m *Manager) checkEvolution(ctx context.Context, export, old *apisv1alpha2.
 			if source.Binding == nil || source.Binding.Export != id || identity != "" && source.Identity != identity {
 				continue
 			}
-			if err := m.checkReadable(consumer, source.Identity, defined.Definition); err != nil {
+			if err := m.checkReadable(consumer, source.Identity, defined.Definition); storage.IsUnavailable(err) {
+				return err
+			} else if err != nil {
 				return apierrors.NewInvalid(apisv1alpha2.Kind("APIExport"), export.Name,
 					field.ErrorList{field.Invalid(field.NewPath("spec", "resources").Index(i).Child("schema"), resource.Schema, err.Error())})
 			}
@@ -73,10 +75,13 @@ func (m *Manager) checkReadable(consumer *directory.Cluster, identity string, ne
 	if !slices.ContainsFunc(source.Definition.Versions, dropped) {
 		return nil
 	}
-	records, _ := m.Store.Scan(storage.Range{Prefix: source.Collection().Prefix(consumer.ID, "")})
-	for _, record := range records {
+	for record := range storage.Prefetched(m.Store.Scan(storage.Range{Prefix: source.Collection().Prefix(consumer.ID, "")})) {
+		value, err := record.Value()
+		if err != nil {
+			return err
+		}
 		var stored metav1.TypeMeta
-		if json.Unmarshal(record.Value, &stored) != nil || stored.APIVersion == "" {
+		if json.Unmarshal(value, &stored) != nil || stored.APIVersion == "" {
 			continue // it is damaged, and no schema reads it
 		}
 		if version := schema.FromAPIVersionAndKind(stored.APIVersion, stored.Kind).Version; dropped(version) {

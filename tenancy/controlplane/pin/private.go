@@ -2,7 +2,6 @@ package pin
 
 import (
 	"encoding/json"
-	"fmt"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,8 +27,8 @@ type privateRecord[M any] struct {
 func (p Private[M, K, V]) Get(from storage.Reader, cluster logicalcluster.Name, name string) (M, error) {
 	decoded := privateRecord[M]{Entries: M{}}
 	if record := from.Get(p.Key(cluster, "", name)); record != nil {
-		if err := json.Unmarshal(record.Value, &decoded); err != nil {
-			return nil, fmt.Errorf("decoding %s: %w", record.Key, err)
+		if err := record.Read(func(value []byte) error { return json.Unmarshal(value, &decoded) }); err != nil {
+			return nil, err
 		}
 	}
 	return decoded.Entries, nil

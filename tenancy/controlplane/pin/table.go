@@ -115,7 +115,7 @@ func (p *Pins) Adopt(ctx context.Context) {
 }
 
 func (p *Pins) adopt(ctx context.Context, table Table, referencesOf func(*storage.Record) ([]Reference, error)) {
-	records, _ := p.Store.Scan(storage.Range{Prefix: string(table.holders)})
+	records := p.Store.Scan(storage.Range{Prefix: string(table.holders)})
 	for _, record := range records {
 		place := storage.PlaceOf(record.Key)
 		_, err := p.Store.Do(ctx, func(txn *storage.Txn) error {

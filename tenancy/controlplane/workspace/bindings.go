@@ -57,15 +57,16 @@ func (m *Manager) defaultBindings(types []*pinnedType, await controller.Await) [
 
 // usable leaves out the extended types whose bindings a workspace's creator may
 // not use. Extending a type once its workspace is made must not gain them.
-func (m *Manager) usable(id logicalcluster.Name, lineage []*pinnedType) []*pinnedType {
-	self := m.lazySelf(id)
-	return slices.DeleteFunc(slices.Clone(lineage), func(t *pinnedType) bool {
+func (m *Manager) usable(id logicalcluster.Name, lineage []*pinnedType) ([]*pinnedType, error) {
+	self, failure := m.lazySelf(id)
+	usable := slices.DeleteFunc(slices.Clone(lineage), func(t *pinnedType) bool {
 		if t == lineage[0] || len(t.Spec.DefaultAPIBindings) == 0 {
 			return false
 		}
 		// The type of root and of homes is not a tenant's choice.
 		return self() == nil || self().Spec.Owner != nil && !m.creatorMayUse(self(), t.home, t.Name)
 	})
+	return usable, *failure
 }
 
 // bindDefaults makes the bindings of a workspace's type: all of them until it is
@@ -75,7 +76,10 @@ func (m *Manager) bindDefaults(ctx context.Context, id logicalcluster.Name, popu
 	if cluster == nil || cluster.Deleting {
 		return nil
 	}
-	types, _ := m.lineageOf(cluster, await) // a type that is gone asks for nothing
+	types, err := m.lineageOf(cluster, await)
+	if storage.IsUnavailable(err) { // whereas a type that is gone asks for nothing
+		return err
+	}
 	selfKey := storage.LogicalClusters.Key(id, "", corev1alpha1.LogicalClusterName)
 	var holdsUp bool
 	if cluster.Phase == corev1alpha1.LogicalClusterPhaseInitializing {
@@ -85,7 +89,10 @@ func (m *Manager) bindDefaults(ctx context.Context, id logicalcluster.Name, popu
 		}
 		holdsUp = slices.Contains(self.Status.Initializers, tenancyv1alpha1.WorkspaceAPIBindingsInitializer)
 	}
-	types = slices.DeleteFunc(m.usable(id, types), func(t *pinnedType) bool { return populated && !holdsUp && !t.maintains() })
+	if types, err = m.usable(id, types); err != nil {
+		return err
+	}
+	types = slices.DeleteFunc(types, func(t *pinnedType) bool { return populated && !holdsUp && !t.maintains() })
 
 	var pending []string
 	for _, wanted := range m.defaultBindings(types, await) {

@@ -16,6 +16,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/controlplane/pin"
+	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -25,8 +26,11 @@ import (
 func (m *Manager) completeType(caller user.Info, parent *directory.Cluster, wanted *typeReference) (*typeReference, logicalcluster.Name) {
 	if wanted == nil || wanted.Name == "" {
 		// A type that is gone has no default, and checkLimits refuses for one that cannot be read.
-		home, _ := m.typeHome(parent)
-		parentType, _ := m.readType(home, parent.Type.Base())
+		home, homeErr := m.typeHome(parent)
+		parentType, err := m.readType(home, parent.Type.Base())
+		if storage.IsUnavailable(homeErr) || storage.IsUnavailable(err) {
+			return new(builtinType("universal")), "" // which is refused
+		}
 		if parentType == nil || parentType.Spec.DefaultChildWorkspaceType == nil {
 			return new(builtinType("universal")), tenancy.Root
 		}
@@ -57,8 +61,10 @@ func (m *Manager) usableLineage(caller user.Info, home logicalcluster.Name, want
 	mayUse := func(home logicalcluster.Name, name string, _ bool) bool { return m.mayUse(caller, home, name) }
 	types, err := m.lineage(home, string(wanted.Name), mayUse, controller.Never)
 	switch {
-	case errors.Is(err, errUnavailable):
+	case errors.Is(err, errNoType):
 		return nil, fmt.Errorf("WorkspaceType %q, or one that it extends, %w, or user %q lacks the verb use on it", wanted, err, caller.GetName())
+	case storage.IsUnavailable(err):
+		return nil, err
 	case err != nil:
 		return nil, fmt.Errorf("WorkspaceType %q cannot be used: %w", wanted, err)
 	}
@@ -72,6 +78,9 @@ func (m *Manager) checkType(ctx context.Context, parent *directory.Cluster, chil
 	if err == nil {
 		err = m.checkLimits(caller, parent, types, *child.Spec.Type)
 	}
+	if storage.IsUnavailable(err) && status.Is(err) {
+		return nil, err
+	}
 	if err != nil {
 		return nil, apierrors.NewForbidden(storage.Workspaces.Resource(), child.Name, err)
 	}
@@ -81,7 +90,7 @@ func (m *Manager) checkType(ctx context.Context, parent *directory.Cluster, chil
 func (m *Manager) checkLimits(caller user.Info, parent *directory.Cluster, types []*pinnedType, wanted typeReference) error {
 	// A type that is gone limits nothing, but one that cannot be read might.
 	parentTypes, err := m.lineageOf(parent, controller.Never)
-	if err != nil && !errors.Is(err, errUnavailable) {
+	if err != nil && !errors.Is(err, errNoType) {
 		return fmt.Errorf("the limits of this workspace's type %q cannot be checked: %w", parent.Type, err)
 	}
 	for _, t := range types {

@@ -50,8 +50,10 @@ func (m *Manager) home(ctx context.Context) (*tenancyv1alpha1.Workspace, error) 
 	path, homeType := homePath(caller.GetName()), builtinType("home")
 	id := directory.HomeID(path)
 	var self *corev1alpha1.LogicalCluster
-	_, err := m.Store.Do(ctx, func(txn *storage.Txn) error {
-		self, _ = storage.LogicalClusters.Get(txn, id, "", corev1alpha1.LogicalClusterName) // an unreadable one is made anew
+	_, err := m.Store.Do(ctx, func(txn *storage.Txn) (err error) {
+		if self, err = storage.LogicalClusters.Get(txn, id, "", corev1alpha1.LogicalClusterName); err != nil && !storage.IsUnreadable(err) {
+			return err // whereas a damaged one is made anew
+		}
 		if self != nil {
 			self.Status.URL = m.url(path)
 			txn.Then(func(ctx context.Context) error { return m.finishPopulating(ctx, id, controller.Never) })
@@ -59,7 +61,10 @@ func (m *Manager) home(ctx context.Context) (*tenancyv1alpha1.Workspace, error) 
 		}
 		self = m.newLogicalCluster(path, homeType)
 		self.Spec.CreatedBy = new(corev1alpha1.OwnerUserInfo{Username: caller.GetName(), UID: caller.GetUID(), Groups: caller.GetGroups()})
-		types, _ := m.lineage(tenancy.Root, string(homeType.Name), m.trusting(func() *corev1alpha1.LogicalCluster { return self }), controller.Never) // a type that is gone asks for nothing
+		types, err := m.lineage(tenancy.Root, string(homeType.Name), m.trusting(func() *corev1alpha1.LogicalCluster { return self }), controller.Never)
+		if storage.IsUnavailable(err) { // whereas a type that is gone asks for nothing
+			return err
+		}
 		m.addInitializers(self, types)
 		return m.populate(txn, id, self)
 	})

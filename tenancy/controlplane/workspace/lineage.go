@@ -27,8 +27,8 @@ const (
 )
 
 var (
-	// errUnavailable is also the answer for a type that may not be read.
-	errUnavailable = errors.New("does not exist")
+	// errNoType is also the answer for a type that may not be read.
+	errNoType      = errors.New("does not exist")
 	errLongLineage = fmt.Errorf("a type and all that it extends may be at most %d types, with %d default bindings", maxLineageTypes, maxLineageBindings)
 )
 
@@ -84,7 +84,7 @@ func (m *Manager) lineage(home logicalcluster.Name, name string, may mayRead, aw
 			return
 		}
 		if home == "" || !may(home, name, vouched) {
-			err = cmp.Or(err, errUnavailable)
+			err = cmp.Or(err, errNoType)
 			return
 		}
 		seen[key] = true
@@ -97,7 +97,7 @@ func (m *Manager) lineage(home logicalcluster.Name, name string, may mayRead, aw
 			await(key)
 		}
 		if found == nil {
-			err = cmp.Or(readErr, err, errUnavailable)
+			err = cmp.Or(readErr, err, errNoType)
 			return
 		}
 		if bindings += len(found.Spec.DefaultAPIBindings); len(types) == maxLineageTypes || bindings > maxLineageBindings {
@@ -127,7 +127,9 @@ func (m *Manager) lineageOf(cluster *directory.Cluster, await controller.Await) 
 	if err != nil {
 		return nil, err
 	}
-	return m.lineage(home, cluster.Type.Base(), m.trusting(m.lazySelf(cluster.ID)), await)
+	self, failure := m.lazySelf(cluster.ID)
+	types, err := m.lineage(home, cluster.Type.Base(), m.trusting(self), await)
+	return types, cmp.Or(*failure, err)
 }
 
 // trusting leaves out a type that neither a workspace's creator may use nor
@@ -138,12 +140,17 @@ func (m *Manager) trusting(self func() *corev1alpha1.LogicalCluster) mayRead {
 	}
 }
 
-// lazySelf reads a LogicalCluster on first use, which for most never comes.
-func (m *Manager) lazySelf(id logicalcluster.Name) func() *corev1alpha1.LogicalCluster {
+// lazySelf reads a LogicalCluster on first use, which for most never comes. It sets failure if
+// that could not be had. A damaged one is nil, and gets nothing.
+func (m *Manager) lazySelf(id logicalcluster.Name) (read func() *corev1alpha1.LogicalCluster, failure *error) {
+	failure = new(error)
 	return sync.OnceValue(func() *corev1alpha1.LogicalCluster {
-		self, _ := storage.LogicalClusters.Get(m.Store, id, "", corev1alpha1.LogicalClusterName) // an unreadable one gets nothing
+		self, err := storage.LogicalClusters.Get(m.Store, id, "", corev1alpha1.LogicalClusterName)
+		if storage.IsUnavailable(err) {
+			*failure = err
+		}
 		return self
-	})
+	}), failure
 }
 
 func (m *Manager) creatorMayUse(self *corev1alpha1.LogicalCluster, home logicalcluster.Name, name string) bool {

@@ -54,7 +54,10 @@ func (m *Manager) finishPopulating(ctx context.Context, id logicalcluster.Name, 
 // Bootstrap makes the root workspace and the built-in types, where they are missing.
 func (m *Manager) Bootstrap(ctx context.Context) error {
 	_, err := m.Store.Do(ctx, func(txn *storage.Txn) error {
-		self, _ := storage.LogicalClusters.Get(txn, tenancy.Root, "", corev1alpha1.LogicalClusterName) // an unreadable one is made anew
+		self, err := storage.LogicalClusters.Get(txn, tenancy.Root, "", corev1alpha1.LogicalClusterName)
+		if err != nil && !storage.IsUnreadable(err) { // a damaged one is made anew
+			return err
+		}
 		if self == nil {
 			self = m.newLogicalCluster(tenancy.Root.Path(), builtinType("root"))
 		}

@@ -110,7 +110,7 @@ func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.W
 	var home logicalcluster.Name
 	workspace.Spec.Type, home = m.completeType(caller, parent, workspace.Spec.Type)
 	types, err := m.usableLineage(caller, home, *workspace.Spec.Type)
-	if errors.Is(err, errUnavailable) {
+	if err != nil && !errors.Is(err, errLongLineage) && !storage.IsUnreadable(err) {
 		home = "" // checkCreate must refuse even if that has changed by then, as the labels would be missing
 	}
 	tenancy.Annotate(workspace, typeHomeAnnotation, home.String())

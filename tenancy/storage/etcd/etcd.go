@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -27,14 +28,15 @@ import (
 const (
 	// maxRequestBytes fits an object of 1.5 MiB and the records written with it.
 	maxRequestBytes = 4 << 20
-	// keptHistory is how long a past revision can be read.
-	keptHistory = 5 * time.Minute
 )
 
 // Embedded is a running etcd.
 type Embedded struct {
-	member    *embed.Etcd
-	client    *clientv3.Client
+	cluster
+	member     *embed.Etcd
+	quotaBytes int64
+	// logged counts the bytes written since the last snapshot was asked for.
+	logged    atomic.Int64
 	closeOnce sync.Once
 }
 
@@ -43,13 +45,24 @@ type Embedded struct {
 // see to it that no other etcd uses dir.
 func Start(ctx context.Context, dir string, quotaBytes int64) (*Embedded, error) {
 	if err := createIfMissing(ctx, dir); err != nil {
-		return nil, fmt.Errorf("cannot create etcd's data in %q: %w", dir, err)
+		return nil, fmt.Errorf("cannot create etcd's data in %q: %w", dir, explainStart(dir, err))
 	}
-	member, err := startMember(ctx, memberConfig(dir, quotaBytes, errorLogger()))
+	if err := checkDatabase(datadir.ToBackendFileName(dir)); err != nil {
+		return nil, err
+	}
+	member, err := startMember(ctx, memberConfig(dir, errorLogger()))
 	if err != nil {
-		return nil, fmt.Errorf("cannot start etcd in %q: %w", dir, err)
+		return nil, fmt.Errorf("cannot start etcd in %q: %w", dir, explainStart(dir, err))
 	}
-	return &Embedded{member: member, client: v3client.New(member.Server)}, nil
+	client := v3client.New(member.Server)
+	e := &Embedded{cluster: cluster{client: client, watcher: client.Watcher}, member: member, quotaBytes: quotaBytes}
+	if len(member.Server.Alarms()) > 0 { // from a release that let etcd keep the quota
+		if err := e.disarm(ctx); err != nil {
+			e.Close()
+			return nil, fmt.Errorf("clearing etcd's alarm: %w", err)
+		}
+	}
+	return e, nil
 }
 
 // createIfMissing makes a new member's data aside and moves it into dir once it
@@ -63,7 +76,7 @@ func createIfMissing(ctx context.Context, dir string) error {
 	if err := os.RemoveAll(staging); err != nil {
 		return err
 	}
-	member, err := startMember(ctx, memberConfig(staging, 0, zap.NewNop()))
+	member, err := startMember(ctx, memberConfig(staging, zap.NewNop()))
 	if err != nil {
 		return err
 	}
@@ -78,9 +91,13 @@ func createIfMissing(ctx context.Context, dir string) error {
 	return errors.Join(parent.Sync(), parent.Close(), os.Remove(staging))
 }
 
-func startMember(ctx context.Context, settings *embed.Config) (*embed.Etcd, error) {
-	member, err := embed.StartEtcd(settings)
-	if err != nil {
+func startMember(ctx context.Context, settings *embed.Config) (member *embed.Etcd, err error) {
+	defer func() {
+		if reason := recover(); reason != nil { // which is how etcd refuses data that it cannot use
+			err = fmt.Errorf("%w: %v", errDamaged, reason)
+		}
+	}()
+	if member, err = embed.StartEtcd(settings); err != nil {
 		return nil, err
 	}
 	select {
@@ -108,7 +125,7 @@ func (e *Embedded) Close() {
 	})
 }
 
-func memberConfig(dir string, quotaBytes int64, logger *zap.Logger) *embed.Config {
+func memberConfig(dir string, logger *zap.Logger) *embed.Config {
 	c := embed.NewConfig()
 	c.Dir = dir
 	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logger)
@@ -119,14 +136,13 @@ func memberConfig(dir string, quotaBytes int64, logger *zap.Logger) *embed.Confi
 	// A lone member cannot lose an election, so a long timeout would only delay
 	// the start, and log entries kept for slow followers would only take memory.
 	c.TickMs, c.ElectionMs = 10, 100
-	c.SnapshotCatchUpEntries = 100
+	c.SnapshotCatchUpEntries = 1
 
-	c.QuotaBackendBytes = quotaBytes
+	// The store keeps the quota and compacts. A full etcd would refuse to mark an object as deleted.
+	c.QuotaBackendBytes = -1
 	c.MaxRequestBytes = maxRequestBytes
 	c.MaxTxnOps = 1024
 
-	c.AutoCompactionMode = embed.CompactorModePeriodic
-	c.AutoCompactionRetention = keptHistory.String()
 	// An idle watch must hear of new revisions before its own is compacted away.
 	c.WatchProgressNotifyInterval = 5 * time.Second
 	return c

@@ -1,10 +1,13 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -14,15 +17,32 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/config"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
-const connectTimeout = 20 * time.Second
+const (
+	connectTimeout = 20 * time.Second
+	// maxReplyBytes makes a page that is too large fail, so that a smaller one is asked for.
+	maxReplyBytes = 128 << 20
+	// maxTxnOps is etcd's default.
+	maxTxnOps = 128
+	// defaultQuotaBytes is etcd's. Before 3.6 it does not tell its own.
+	defaultQuotaBytes = 2 << 30
+)
 
-// Connect returns a client of an external cluster, once that answers. ctx bounds only the wait.
-func Connect(ctx context.Context, options config.Replica) (*clientv3.Client, error) {
+// External is an etcd cluster that replicas share.
+type External struct {
+	cluster
+	// compacted is the oldest revision that was readable when last asked.
+	compacted atomic.Int64
+}
+
+var _ backend.Backend = (*External)(nil)
+
+// Connect returns an external cluster, once that answers. ctx bounds only the wait.
+func Connect(ctx context.Context, options config.Replica) (*External, error) {
 	// By default gRPC would wait up to two minutes before it tries a member again.
 	retry := backoff.DefaultConfig
 	retry.BaseDelay, retry.MaxDelay = 100*time.Millisecond, time.Second
@@ -32,6 +52,7 @@ func Connect(ctx context.Context, options config.Replica) (*clientv3.Client, err
 		DialKeepAliveTimeout: 3 * time.Second,
 		DialOptions:          []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 3 * time.Second})},
 		MaxCallSendMsgSize:   2 * maxRequestBytes,
+		MaxCallRecvMsgSize:   maxReplyBytes,
 		Logger:               zap.NewNop(), // callers get, and report, each failure
 	}
 	var err error
@@ -48,34 +69,111 @@ func Connect(ctx context.Context, options config.Replica) (*clientv3.Client, err
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	// The bare call keeps gRPC's account of why no connection could be made.
-	if _, err := etcdserverpb.NewKVClient(client.ActiveConnection()).Range(ctx, &etcdserverpb.RangeRequest{Key: []byte(probeKey)}, grpc.WaitForReady(true)); err != nil {
+	if _, err := etcdserverpb.NewKVClient(client.ActiveConnection()).Range(ctx, &etcdserverpb.RangeRequest{Key: []byte(backend.Prefix)}, grpc.WaitForReady(true)); err != nil {
 		_ = client.Close() // it has no connection to lose
 		return nil, fmt.Errorf("etcd at %s does not answer: %w", strings.Join(options.EtcdServers, ", "), err)
 	}
-	return client, nil
+	return &External{cluster: cluster{client: client, watcher: clientv3.NewWatcher(client)}}, nil
 }
 
-// probeKey holds nothing. Reading it tells the cluster's revision.
-const probeKey = "/warren/"
+// Close drops the connections.
+func (e *External) Close() error { return errors.Join(e.watcher.Close(), e.client.Close()) }
 
-// Compact drops an external cluster's old revisions until ctx ends. One replica at a time should run it.
-func Compact(ctx context.Context, client clientv3.KV) {
-	var previous int64
-	for tick := time.Tick(keptHistory); ; {
-		reply, err := client.Get(ctx, probeKey)
-		if err == nil {
-			if previous > 0 {
-				_, err = client.Compact(ctx, previous)
-			}
-			previous = reply.Header.Revision
+func (e *External) get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+	return ask(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) { return e.client.Get(ctx, key, options...) })
+}
+
+// Range is as in [backend.Backend].
+func (e *External) Range(ctx context.Context, query backend.Query) (backend.Page, error) {
+	reply, err := e.get(ctx, query.Start, clientv3.WithRange(query.End), clientv3.WithRev(query.Revision), clientv3.WithLimit(int64(query.Limit)))
+	if err != nil {
+		return backend.Page{}, err
+	}
+	page := backend.Page{Revision: cmp.Or(query.Revision, reply.Header.Revision), More: reply.More}
+	for _, kv := range reply.Kvs {
+		page.Entries = append(page.Entries, entryOf(kv))
+	}
+	return page, nil
+}
+
+// Read is as in [backend.Backend].
+func (e *External) Read(ctx context.Context, versions []backend.Version) ([]backend.Entry, error) {
+	entries := make([]backend.Entry, 0, len(versions))
+	for part := range slices.Chunk(versions, maxTxnOps) {
+		gets := make([]clientv3.Op, len(part))
+		for i, version := range part {
+			gets[i] = clientv3.OpGet(version.Key, clientv3.WithRev(version.At))
 		}
-		if err != nil && ctx.Err() == nil && !errors.Is(err, rpctypes.ErrCompacted) {
-			klog.ErrorS(err, "Cannot compact etcd")
+		reply, err := ask(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+			return e.client.Txn(ctx).Then(gets...).Commit()
+		})
+		if err != nil {
+			return nil, err
 		}
-		select {
-		case <-tick:
-		case <-ctx.Done():
-			return
+		for i, answer := range reply.Responses {
+			entries = append(entries, entryAmong(answer.GetResponseRange().Kvs, part[i].Key))
 		}
 	}
+	return entries, nil
+}
+
+// Latest is as in [backend.Backend].
+func (e *External) Latest(ctx context.Context) (int64, error) {
+	reply, err := e.get(ctx, backend.Prefix) // a key that holds nothing
+	if err != nil {
+		return 0, err
+	}
+	return reply.Header.Revision, nil
+}
+
+// Status leaves a tenth of etcd's quota for deletions, as a full etcd takes no put.
+func (e *External) Status(ctx context.Context) (backend.Status, error) {
+	state, err := ask(ctx, func(ctx context.Context) (*etcdserverpb.StatusResponse, error) {
+		reply, err := etcdserverpb.NewMaintenanceClient(e.client.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
+		return reply, rpctypes.Error(err)
+	})
+	if err != nil {
+		return backend.Status{}, err
+	}
+	quota := state.DbSizeQuota
+	if quota == 0 { // it must be larger than the default if the database is
+		for quota = defaultQuotaBytes; quota*8/10 < state.DbSize; {
+			quota *= 2
+		}
+	}
+	status := backend.Status{Revision: state.Header.Revision, Bytes: state.DbSize, UsedBytes: state.DbSizeInUse, QuotaBytes: max(quota, 0) / 10 * 9}
+	status.Compacted, err = e.oldest(ctx, status.Revision)
+	return status, err
+}
+
+// oldest searches for the oldest revision that can be read, which etcd does not tell. Mostly one question settles it.
+func (e *External) oldest(ctx context.Context, latest int64) (int64, error) {
+	low, high := e.compacted.Load(), latest
+	if low > high { // it has been restored
+		low = 0
+	}
+	for asked := max(low, 1); low < high; asked = low + (high-low)/2 {
+		switch _, err := e.get(ctx, backend.Prefix, clientv3.WithRev(asked)); {
+		case err == nil && asked == 1:
+			low, high = 0, 0
+		case err == nil:
+			high = asked
+		case errors.Is(err, backend.ErrCompacted):
+			low = asked + 1
+		default:
+			return 0, err
+		}
+	}
+	e.compacted.Store(low)
+	return low, nil
+}
+
+// Reclaim defragments one member after another, each of which answers nothing meanwhile.
+func (e *External) Reclaim(ctx context.Context) error {
+	for _, member := range e.client.Endpoints() {
+		if _, err := e.client.Defragment(ctx, member); err != nil {
+			return fmt.Errorf("defragmenting %s: %w", member, classify(err))
+		}
+	}
+	return e.disarm(ctx)
 }

@@ -8,20 +8,22 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 	"k8s.io/klog/v2"
+
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
 const (
+	// candidates starts the key of each process that leads or waits to. The oldest leads.
+	candidates = backend.Prefix + "system/leader/"
 	// leaseSeconds is how long the controllers rest after their replica dies.
 	leaseSeconds = 5
 	electionRest = 500 * time.Millisecond
 )
 
-// Lead runs work whenever this replica holds the lease under prefix, until ctx
-// ends. work's context ends when the lease is lost. A replica can learn of that
-// late, so work must be safe beside its successor.
-func Lead(ctx context.Context, client *clientv3.Client, prefix string, work func(context.Context)) {
+// Lead is as in [backend.Backend].
+func (c *cluster) Lead(ctx context.Context, note string, work func(context.Context)) {
 	for {
-		if err := serveTerm(ctx, client, prefix, work); err != nil && ctx.Err() == nil {
+		if err := serveTerm(ctx, c.client, note, work); err != nil && ctx.Err() == nil {
 			klog.ErrorS(err, "Cannot stand for leader; trying again")
 		}
 		select {
@@ -32,7 +34,7 @@ func Lead(ctx context.Context, client *clientv3.Client, prefix string, work func
 	}
 }
 
-func serveTerm(ctx context.Context, client *clientv3.Client, prefix string, work func(context.Context)) error {
+func serveTerm(ctx context.Context, client *clientv3.Client, note string, work func(context.Context)) error {
 	session, err := concurrency.NewSession(client, concurrency.WithTTL(leaseSeconds), concurrency.WithContext(ctx))
 	if err != nil {
 		return err
@@ -48,12 +50,12 @@ func serveTerm(ctx context.Context, client *clientv3.Client, prefix string, work
 
 	// The library's Campaign is not used: once cancelled it resigns without a
 	// deadline, and would hold up a shutdown for as long as etcd is away.
-	key := fmt.Sprintf("%s%x", prefix, session.Lease())
-	if _, err := client.Put(term, key, "", clientv3.WithLease(session.Lease())); err != nil {
+	key := fmt.Sprintf("%s%x", candidates, session.Lease())
+	if _, err := client.Put(term, key, note, clientv3.WithLease(session.Lease())); err != nil {
 		return err
 	}
 	for {
-		oldest, err := client.Get(term, prefix, clientv3.WithFirstCreate()...)
+		oldest, err := client.Get(term, candidates, clientv3.WithFirstCreate()...)
 		if err != nil || len(oldest.Kvs) == 0 {
 			return err
 		}
@@ -69,4 +71,19 @@ func awaitChange(ctx context.Context, client clientv3.Watcher, key string, after
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
 	<-client.Watch(ctx, key, clientv3.WithRev(after+1))
+}
+
+// Notes is as in [backend.Backend].
+func (c *cluster) Notes(ctx context.Context) ([]string, error) {
+	reply, err := ask(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) {
+		return c.client.Get(ctx, candidates, clientv3.WithPrefix())
+	})
+	if err != nil {
+		return nil, err
+	}
+	notes := make([]string, len(reply.Kvs))
+	for i, kv := range reply.Kvs {
+		notes[i] = string(kv.Value)
+	}
+	return notes, nil
 }

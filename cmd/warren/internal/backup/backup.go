@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"time"
@@ -139,23 +138,4 @@ func extract(entries fs.FS, name, file string) error {
 		_, err := io.Copy(out, entry)
 		return err
 	})
-}
-
-// Compact frees the space of past revisions in the root directory of a server
-// that is not running, and returns the database's size before and after.
-func Compact(ctx context.Context, rootDirectory string) (before, after int64, err error) {
-	if _, err := os.Stat(filepath.Join(rootDirectory, rootdir.Etcd)); err != nil {
-		return 0, 0, fmt.Errorf("%q is not the root directory of a server with an embedded etcd: %w", rootDirectory, err)
-	}
-	dir, err := rootdir.Open(rootDirectory)
-	if err != nil {
-		return 0, 0, err
-	}
-	defer dir.Close()
-	embedded, err := etcd.Start(ctx, dir.Path(rootdir.Etcd), math.MaxInt64)
-	if err != nil {
-		return 0, 0, err
-	}
-	defer embedded.Close()
-	return embedded.Reclaim(ctx)
 }

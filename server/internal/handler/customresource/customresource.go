@@ -1,4 +1,4 @@
-// Package custom serves custom and exported resources with the stock handler,
+// Package customresource serves custom and exported resources with the stock handler,
 // compiled once for each distinct schema and shared by every workspace that has it.
 package customresource
 
@@ -25,6 +25,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/bounds"
 	"github.com/warren-gateway/warren/tenancy/lru"
+	"github.com/warren-gateway/warren/tenancy/status"
 )
 
 // A compiled schema takes roughly a fixed amount of memory, plus a multiple of its encoded size.
@@ -55,6 +56,9 @@ func (h *Handlers) For(definition *apiset.Definition) (http.Handler, error) {
 	return h.compiled.Get(definition.Hash, func() (http.Handler, int, error) {
 		handler, err := h.compile(definition)
 		if err != nil {
+			if status.Is(err) { // the schema could not be read
+				return nil, 0, err
+			}
 			return nil, 0, fmt.Errorf("compiling the schema of %s: %w", definition, err)
 		}
 		return handler, bytesPerSchema + growthOnCompiling*definition.Size, nil
@@ -84,9 +88,7 @@ func (h *Handlers) compile(definition *apiset.Definition) (http.Handler, error) 
 	handler, err = apiextensionsapiserver.NewCustomResourceDefinitionHandler(nil, nil, oneCRD{index: index}, http.NotFoundHandler(),
 		storageOptions{h.shared, definition.WebhookCluster != "", defaults}, h.checks.Admission, nil, h.webhooks.Services(definition.WebhookCluster), h.webhooks.Conversion, oneServer,
 		h.checks.Authorizer, noDrain, registry.MinWatchTimeout, h.models, registry.MaxBodyBytes)
-	if definition.WebhookCluster == "" { // a webhook may convert differently each time
-		handler = h.shared.Encodings.Around(handler, definition.Hash)
-	}
+	handler = objectstore.Around(handler, definition.WebhookCluster == "") // a webhook may convert differently each time
 	return registry.WithInputChecks(handler, registry.Body{Check: defaults.Check}), err
 }
 
@@ -118,6 +120,7 @@ func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.
 		StorageConfig:           &storagebackend.ConfigForResource{GroupResource: resource, Config: storagebackend.Config{Codec: unstructured.UnstructuredJSONScheme}},
 		ResourcePrefix:          resource.Resource,
 		EnableGarbageCollection: true,
+		DeleteCollectionWorkers: registry.DeleteWorkers,
 		Decorator: func(config *storagebackend.ConfigForResource, prefix string, _ func(runtime.Object) (string, error),
 			newObject, _ func() runtime.Object, _ apistorage.AttrFunc, _ apistorage.IndexerFuncs, _ *cache.Indexers,
 		) (apistorage.Interface, factory.DestroyFunc, error) {

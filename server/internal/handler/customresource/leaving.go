@@ -21,6 +21,7 @@ import (
 	"github.com/warren-gateway/warren/server/internal/admission"
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
@@ -32,7 +33,7 @@ import (
 const patience = 15 * time.Second
 
 // finalAnswers are no fault of a schema.
-var finalAnswers = []int{http.StatusForbidden, http.StatusNotFound, http.StatusConflict}
+var finalAnswers = []int{http.StatusForbidden, http.StatusNotFound, http.StatusConflict, http.StatusTooManyRequests}
 
 // WhileLeaving keeps a provider's schema and conversion webhook from holding a consumer
 // that is leaving. What fails with them is tried again without, and can then only
@@ -55,19 +56,21 @@ func (h *Handlers) WhileLeaving(ctx context.Context, ordinary http.Handler, inde
 			return
 		}
 		answer := attempt(r.Context(), ordinary, r, body)
-		if answer.failed() && !slices.Contains(finalAnswers, answer.code) {
+		if answer.Code >= http.StatusBadRequest && !slices.Contains(finalAnswers, answer.Code) {
 			stored := h.shared.Store.Get(source.Collection().Key(cluster.ID, info.Namespace, info.Name))
 			bare, err := h.withoutSchema(source.Definition, stored)
 			if err != nil {
 				status.Write(w, r, err)
 				return
 			}
-			if second := attempt(admission.ReleaseOnly(r.Context()), bare, r, body); !second.failed() {
+			if second := attempt(admission.ReleaseOnly(r.Context()), bare, r, body); second.Code < http.StatusBadRequest {
 				warning.AddWarning(r.Context(), "", "the provider's schema or conversion webhook failed, so objects are shown as they are stored, unconverted")
 				answer = second
 			}
 		}
-		answer.sendTo(w)
+		maps.Copy(w.Header(), answer.Header())
+		w.WriteHeader(answer.Code)
+		_, _ = answer.WriteTo(w) // it fails only if the client has left
 	})
 }
 
@@ -76,7 +79,7 @@ func (h *Handlers) WhileLeaving(ctx context.Context, ordinary http.Handler, inde
 func (h *Handlers) withoutSchema(definition *apiset.Definition, object *storage.Record) (http.Handler, error) {
 	storage := definition.StorageVersion
 	var stored metav1.TypeMeta
-	if object != nil && json.Unmarshal(object.Value, &stored) == nil && slices.Contains(definition.Versions, stored.GroupVersionKind().Version) {
+	if object != nil && object.Read(func(value []byte) error { return json.Unmarshal(value, &stored) }) == nil && slices.Contains(definition.Versions, stored.GroupVersionKind().Version) {
 		storage = stored.GroupVersionKind().Version
 	}
 	spec := &apiextensionsv1.CustomResourceDefinitionSpec{
@@ -90,36 +93,17 @@ func (h *Handlers) withoutSchema(definition *apiset.Definition, object *storage.
 	for _, name := range definition.Versions {
 		spec.Versions = append(spec.Versions, apiextensionsv1.CustomResourceDefinitionVersion{Name: name, Served: true, Storage: name == storage, Schema: anything})
 	}
-	bare, err := apiset.Define("", func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) { return spec.DeepCopy(), nil })
+	bare, err := apiset.Define("", spec, nil, func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) { return spec.DeepCopy(), nil })
 	if err != nil {
 		return nil, err
 	}
 	return h.For(bare)
 }
 
-// recordedAnswer is a whole answer that has not been sent.
-type recordedAnswer struct {
-	bytes.Buffer
-	header http.Header
-	code   int
-}
-
-func attempt(ctx context.Context, handler http.Handler, r *http.Request, body []byte) *recordedAnswer {
+func attempt(ctx context.Context, handler http.Handler, r *http.Request, body []byte) *objectstore.Recorder {
 	r = r.Clone(ctx)
 	r.Body = io.NopCloser(bytes.NewReader(body))
-	answer := &recordedAnswer{header: http.Header{}, code: http.StatusOK}
+	answer := objectstore.NewRecorder()
 	handler.ServeHTTP(answer, r)
 	return answer
-}
-
-func (a *recordedAnswer) Header() http.Header { return a.header }
-
-func (a *recordedAnswer) WriteHeader(code int) { a.code = code }
-
-func (a *recordedAnswer) failed() bool { return a.code >= http.StatusBadRequest }
-
-func (a *recordedAnswer) sendTo(w http.ResponseWriter) {
-	maps.Copy(w.Header(), a.header)
-	w.WriteHeader(a.code)
-	_, _ = a.WriteTo(w) // it fails only if the client has left
 }

@@ -1,4 +1,4 @@
-// Package registration describes the kinds of admissionregistration.k8s.io:
+// Package admissionregistration describes the kinds of admissionregistration.k8s.io:
 // their defaults, their validation and who may write them. What they do to
 // other requests is the business of package admission.
 package admissionregistration

@@ -47,8 +47,7 @@ func checkLimits[T storage.Object](ctx context.Context, data *storage.Store, tab
 	if size <= data.Get(key).Size() {
 		return nil
 	}
-	records, _ := data.Scan(storage.Range{Prefix: table.Prefix(cluster, "")})
-	for _, record := range records {
+	for record := range data.Snapshot().Scan(storage.Range{Prefix: table.Prefix(cluster, "")}) {
 		if record.Key != key {
 			size += record.Size()
 		}

@@ -60,9 +60,12 @@ func (m *Manager) GuardCreate(txn *storage.Txn, place storage.Place) error {
 				fmt.Errorf("this workspace has %d, which is all that the server's --max-crds-per-workspace allows", held))
 		}
 	}
-	records, _ := m.Store.Scan(storage.Range{Prefix: quotas.Prefix(place.Cluster, "")})
-	for _, record := range records {
-		if storage.PlaceOf(record.Key).Namespace != place.Namespace && !bytes.Contains(record.Value, []byte(wholeWorkspaceAnnotation)) {
+	for record := range storage.Prefetched(m.Store.Scan(storage.Range{Prefix: quotas.Prefix(place.Cluster, "")})) {
+		value, err := record.Value()
+		if err != nil {
+			return err
+		}
+		if storage.PlaceOf(record.Key).Namespace != place.Namespace && !bytes.Contains(value, []byte(wholeWorkspaceAnnotation)) {
 			continue // without decoding it
 		}
 		quota, err := quotas.Decode(record)
@@ -141,8 +144,7 @@ func (m *Manager) reconcile(_ *storage.Txn, cluster logicalcluster.Name, quota *
 }
 
 func (m *Manager) count(prefix string) int64 {
-	records, _ := m.Store.Scan(storage.Range{Prefix: prefix})
-	return int64(len(records))
+	return int64(m.Store.Snapshot().Count(storage.Range{Prefix: prefix}))
 }
 
 // countedNamespace is empty for a quota that counts its whole workspace.

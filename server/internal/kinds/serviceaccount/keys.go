@@ -120,12 +120,16 @@ func (i *Issuer) ensureGeneratedKey(ctx context.Context) error {
 		}
 		return txn.Put(generatedKey, pem, 0)
 	})
-	switch record := i.store.Get(generatedKey); {
-	case err != nil || record == nil:
+	record := i.store.Get(generatedKey)
+	if err != nil || record == nil {
+		return err
+	}
+	switch pem, err := record.Value(); {
+	case err != nil:
 		return err
 	case needed:
-		return i.keys.signWith(record.Value)
+		return i.keys.signWith(pem)
 	default:
-		return i.keys.acceptAll(record.Value)
+		return i.keys.acceptAll(pem)
 	}
 }

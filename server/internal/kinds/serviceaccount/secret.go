@@ -1,7 +1,6 @@
 package serviceaccount
 
 import (
-	"bytes"
 	"context"
 	"reflect"
 
@@ -106,9 +105,7 @@ func (i *Issuer) fill(txn *storage.Txn, cluster logicalcluster.Name, secret *cor
 func (i *Issuer) SecretController(data *storage.Store) controller.Controller {
 	tokens := controller.For(data, storage.Secrets, i.reconcileSecret)
 	tokens.Name = "token secrets"
-	tokens.Wants = func(change *storage.Change) bool { // a cheap first look, as the store is locked
-		return bytes.Contains(change.Record().Value, []byte(corev1.SecretTypeServiceAccountToken))
-	}
+	tokens.Wants = func(change *storage.Change) bool { return change.Record().MayHold(storage.AccountToken) }
 	return tokens
 }
 

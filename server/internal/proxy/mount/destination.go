@@ -44,17 +44,17 @@ type Destination struct {
 
 // Beside returns a Finder of the mounts, for the addresses where workspaces finds nothing.
 func (m *Mounts) Beside(workspaces destination.Finder) destination.Finder {
-	return func(address tenancy.Address) destination.Interface {
-		if found := workspaces(address); found != nil {
+	return func(source storage.Source, address tenancy.Address) destination.Interface {
+		if found := workspaces(source, address); found != nil {
 			return found
 		}
 		parentPath, name := address.Workspace.Split()
-		parent := m.directory.Resolve(parentPath)
+		parent := m.directory.At(source).Resolve(parentPath)
 		if parent == nil {
 			return nil
 		}
 		// What cannot be read is not found.
-		if workspace, _ := storage.Workspaces.Get(m.store, parent.ID, "", name); isLive(workspace) {
+		if workspace, _ := storage.Workspaces.Get(source.Snapshot(), parent.ID, "", name); isLive(workspace) {
 			return &Destination{mounts: m, parent: parent.ID, workspace: workspace}
 		}
 		return nil

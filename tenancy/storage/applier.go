@@ -1,0 +1,110 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
+)
+
+const retryDelay = 200 * time.Millisecond
+
+var errRewound = errors.New("the database's revision has gone back, as after a restore")
+
+// follow is the applier. It runs until the Store is closed.
+func (s *Store) follow() {
+	for {
+		ctx, cancel := context.WithCancelCause(s.life)
+		var interrupter sync.WaitGroup
+		interrupter.Go(func() {
+			select {
+			case <-s.rewound:
+				cancel(errRewound)
+			case <-ctx.Done():
+			}
+		})
+		err := s.backend.Follow(ctx, s.Revision(), s.apply)
+		cancel(nil)
+		interrupter.Wait()
+		if errors.Is(context.Cause(ctx), errRewound) {
+			err = errRewound
+		}
+		if errors.Is(err, backend.ErrCompacted) || errors.Is(err, errRewound) {
+			klog.ErrorS(err, "Loading all keys again, which ends every watch", "database", s.backend.String())
+			s.metrics.reloads.Inc()
+			if err = s.load(s.life, 0); err == nil {
+				select {
+				case <-s.rewound: // from a request that came meanwhile
+				default:
+				}
+				continue
+			}
+		}
+		if s.life.Err() == nil {
+			klog.ErrorS(err, "Lost track of the database; trying again", "database", s.backend.String())
+		}
+		select {
+		case <-s.life.Done():
+			return
+		case <-time.After(retryDelay):
+		}
+	}
+}
+
+// apply publishes one snapshot for some revisions, or none if a value cannot be decrypted.
+func (s *Store) apply(revisions []backend.Revision) error {
+	next := s.Snapshot().fork()
+	var all []*Change
+	for _, revision := range revisions {
+		if revision.Number <= next.revision {
+			continue
+		}
+		changes := make([]*Change, 0, len(revision.Entries))
+		for _, entry := range revision.Entries {
+			place := PlaceOf(entry.Key)
+			change := &Change{Old: next.Get(entry.Key), Revision: revision.Number, Before: next.index.Bindings(place.Cluster), collection: place.Collection}
+			if !entry.Deleted {
+				var err error
+				if change.New, err = s.newRecord(s.life, entry); err != nil {
+					return err
+				}
+				if !s.options.Shared && revision.Number > s.loadedThrough { // or else an earlier release may have written it
+					change.New.set(sound)
+				}
+			}
+			if change.Record() != nil {
+				changes = append(changes, change)
+			}
+		}
+		next.take(changes)
+		for _, change := range changes {
+			change.After = next.index.Bindings(change.Record().Cluster)
+		}
+		next.revision, all = revision.Number, append(all, changes...)
+	}
+	for _, change := range all {
+		if change.New != nil {
+			s.cache.add(change.New.cached.Load())
+		}
+		if change.Old != nil {
+			s.cache.replace(change.Old, change.Revision-1)
+		}
+		s.remember(next, change)
+	}
+	s.trimHistory(next)
+	s.space.count(all, s.Snapshot().index, next.index)
+	s.publish(next, all)
+	return nil
+}
+
+func (s *Store) publish(next *Snapshot, changes []*Change) {
+	close(s.current.Swap(next).superseded)
+	s.feeds.announce(changes, next)
+	for _, observer := range *s.observers.Load() {
+		(*observer)(changes)
+	}
+}

@@ -1,0 +1,172 @@
+package etcd
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+	"go.etcd.io/etcd/server/v3/storage/schema"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
+)
+
+// The embedded member has no peers, so reads go straight to its storage. That also lets them
+// be bounded: through the API, a range counts all its keys and a late watch loads all its events.
+const (
+	// keysAtOnce and revisionsAtOnce are read before their size is known.
+	keysAtOnce, revisionsAtOnce = 16, 16
+	pageBytes                   = 4 << 20
+	// snapshotBytes is about as much of the log as stays in memory, or is read again at a start.
+	snapshotBytes = 16 << 20
+)
+
+var _ backend.Backend = (*Embedded)(nil)
+
+// Commit is as in [backend.Backend].
+func (e *Embedded) Commit(ctx context.Context, transaction backend.Transaction) (backend.Outcome, error) {
+	var size int
+	for _, write := range transaction.Writes {
+		size += len(write.Value)
+	}
+	if e.logged.Add(int64(size)) > snapshotBytes {
+		e.logged.Store(0)
+		e.cutLog()
+	}
+	return e.cluster.Commit(ctx, transaction)
+}
+
+// cutLog has etcd take a snapshot after the next entry. By itself it counts entries, whatever their
+// size. The call sets a flag that etcd reads without a lock, and losing one would only delay the cut.
+//
+//go:norace
+func (e *Embedded) cutLog() { e.member.Server.ForceSnapshot() }
+
+// Range is as in [backend.Backend].
+func (e *Embedded) Range(ctx context.Context, query backend.Query) (backend.Page, error) {
+	page, start := backend.Page{Revision: query.Revision}, []byte(query.Start)
+	for size := 0; size < pageBytes && len(page.Entries) < query.Limit; {
+		limit := min(keysAtOnce, query.Limit-len(page.Entries))
+		found, err := e.member.Server.KV().Range(ctx, start, []byte(query.End), mvcc.RangeOptions{Rev: page.Revision, Limit: int64(limit)})
+		if err != nil {
+			return backend.Page{}, classify(err)
+		}
+		page.Revision = cmp.Or(page.Revision, found.Rev)
+		for _, kv := range found.KVs {
+			page.Entries, size = append(page.Entries, entryOf(kv)), size+len(kv.Value)
+		}
+		if len(found.KVs) < limit {
+			return page, nil
+		}
+		start = append(found.KVs[limit-1].Key, 0)
+	}
+	next, err := e.member.Server.KV().Range(ctx, start, []byte(query.End), mvcc.RangeOptions{Rev: page.Revision, Limit: 1, FastKeysOnly: true})
+	if err != nil {
+		return backend.Page{}, classify(err)
+	}
+	page.More = len(next.KVs) > 0
+	return page, nil
+}
+
+// Read is as in [backend.Backend].
+func (e *Embedded) Read(ctx context.Context, versions []backend.Version) ([]backend.Entry, error) {
+	entries := make([]backend.Entry, len(versions))
+	for i, version := range versions {
+		found, err := e.member.Server.KV().Range(ctx, []byte(version.Key), nil, mvcc.RangeOptions{Rev: version.At})
+		if err != nil {
+			return nil, classify(err)
+		}
+		entries[i] = entryAmong(found.KVs, version.Key)
+	}
+	return entries, nil
+}
+
+// Latest is as in [backend.Backend].
+func (e *Embedded) Latest(context.Context) (int64, error) {
+	select {
+	case <-e.member.Server.StoppingNotify():
+		return 0, fmt.Errorf("%w: it has stopped", backend.ErrUnavailable)
+	default:
+		return e.member.Server.KV().Rev(), nil
+	}
+}
+
+// Follow is as in [backend.Backend].
+func (e *Embedded) Follow(ctx context.Context, after int64, apply func([]backend.Revision) error) error {
+	for latest := e.member.Server.KV().Rev(); after < latest; {
+		last := min(after+revisionsAtOnce, latest)
+		revisions, err := e.revisions(after, last)
+		if err = cmp.Or(err, ctx.Err()); err == nil {
+			err = apply(append(revisions, backend.Revision{Number: last}))
+		}
+		if err != nil {
+			return err
+		}
+		after = last
+	}
+	return e.cluster.Follow(ctx, after, apply)
+}
+
+// revisions returns those after one, up to and with the last.
+func (e *Embedded) revisions(after, last int64) (revisions []backend.Revision, err error) {
+	key := func(revision int64) []byte { return mvcc.RevToBytes(mvcc.Revision{Main: revision}, mvcc.NewRevBytes()) }
+	tx := e.member.Server.Backend().ReadTx()
+	tx.RLock()
+	keys, values := tx.UnsafeRange(schema.Key, key(after+1), key(last+1), 0)
+	for i, value := range values {
+		var kv mvccpb.KeyValue
+		if err = proto.Unmarshal(value, &kv); err != nil {
+			break
+		}
+		if kv.ModRevision = mvcc.BytesToRev(keys[i]).Main; bytes.HasPrefix(kv.Key, []byte(backend.Prefix)) {
+			revisions = addEntry(revisions, entryOf(&kv))
+		}
+	}
+	tx.RUnlock()
+	if e.member.Server.KV().FirstRev() > after {
+		return nil, backend.ErrCompacted
+	}
+	return revisions, err
+}
+
+// Status is as in [backend.Backend].
+func (e *Embedded) Status(ctx context.Context) (backend.Status, error) {
+	latest, err := e.Latest(ctx)
+	if err != nil {
+		return backend.Status{}, err
+	}
+	file := e.member.Server.Backend()
+	return backend.Status{
+		Revision: latest, Compacted: max(e.member.Server.KV().FirstRev(), 0), Bytes: file.Size(), UsedBytes: file.SizeInUse(), QuotaBytes: e.quotaBytes,
+	}, nil
+}
+
+// Compact is as in [backend.Backend].
+func (e *Embedded) Compact(ctx context.Context, revision int64) error {
+	err := e.cluster.Compact(ctx, revision)
+	for range 2 { // a page counts as free only after a later commit, and a full database may get none
+		e.member.Server.Backend().ForceCommit()
+	}
+	return err
+}
+
+// Reclaim is as in [backend.Backend]. The member answers nothing meanwhile.
+func (e *Embedded) Reclaim(context.Context) error {
+	if err := e.member.Server.Defragment(); err != nil {
+		return fmt.Errorf("defragmenting: %w", err)
+	}
+	return nil
+}
+
+// Snapshot streams a copy of the database.
+func (e *Embedded) Snapshot(ctx context.Context) (io.ReadCloser, error) {
+	reply, err := e.client.SnapshotWithVersion(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return reply.Snapshot, nil
+}

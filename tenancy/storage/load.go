@@ -1,0 +1,146 @@
+package storage
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"sync"
+	"time"
+
+	"github.com/kcp-dev/logicalcluster/v3"
+	"k8s.io/klog/v2"
+
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
+)
+
+const (
+	// maxReplayed bounds the revisions that a start goes through to rebuild the history.
+	maxReplayed = 200_000
+	// A page is meant to take about pageBytes and no more than pagePatience.
+	pageBytes, maxPageKeys = 4 << 20, 10_000
+	pagePatience           = 30 * time.Second
+)
+
+// catchUp loads the oldest revision that the backend has, and applies all since. That
+// gives the history back, so that watches resume across a restart and on another replica.
+func (s *Store) catchUp(ctx context.Context) error {
+	status, err := s.refreshStatus(ctx)
+	if err != nil {
+		return err
+	}
+	s.loadedThrough = status.Revision
+	if oldest := max(status.Compacted, status.Revision-maxReplayed, 1); oldest < status.Revision {
+		if err = s.load(ctx, oldest); err == nil {
+			err = s.replay(ctx, status.Revision)
+		}
+		if err == nil || ctx.Err() != nil {
+			return cmp.Or(ctx.Err(), err)
+		}
+		// It may have been compacted meanwhile, or hold values whose key has been retired.
+		klog.V(1).InfoS("The history cannot be read, so watches will list again", "cause", err)
+	}
+	return s.load(ctx, 0)
+}
+
+func (s *Store) replay(ctx context.Context, through int64) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var follower sync.WaitGroup
+	follower.Go(func() { cancel(s.backend.Follow(ctx, s.Revision(), s.apply)) })
+	defer follower.Wait()
+	defer cancel(nil)
+	if s.Wait(ctx, through) != nil {
+		return context.Cause(ctx)
+	}
+	return nil
+}
+
+// load makes the mirror equal to a revision, or to the latest if that is zero. Observers
+// get the difference, but the steps in between are unknown, so the history starts anew.
+func (s *Store) load(ctx context.Context, revision int64) (err error) {
+	old, next := s.Snapshot(), s.emptySnapshot()
+	defer func() { // so that the cache lets go of whichever records are not kept
+		dropped := old
+		if err != nil {
+			dropped = next
+		}
+		for record := range dropped.Scan(Range{Prefix: AllKeys}) {
+			s.cache.replace(record, max(dropped.revision, record.Revision))
+		}
+	}()
+	next.revision = revision
+	for _, prefix := range append(s.options.Index.First(), AllKeys) {
+		for page, err := range s.pages(ctx, Range{Prefix: prefix}, next.revision) {
+			if err != nil {
+				return err
+			}
+			next.revision = page.Revision
+			changes := make([]*Change, 0, len(page.Entries))
+			for _, entry := range page.Entries {
+				if next.Get(entry.Key) != nil {
+					continue // it was among the first
+				}
+				record, err := s.newRecord(ctx, entry)
+				if err != nil {
+					return err
+				}
+				changes = append(changes, &Change{New: record, Revision: page.Revision})
+			}
+			next.take(changes)
+			for _, change := range changes {
+				s.cache.add(change.New.cached.Load())
+			}
+		}
+	}
+	next.history.floor, next.history.lost = next.revision, old.history.lost
+	if next.revision < old.revision {
+		next.history.lost = old.revision
+	}
+	s.holdings = map[logicalcluster.Name]int{}
+	var changes []*Change
+	if len(*s.observers.Load()) > 0 {
+		changes = difference(old, next)
+	}
+	s.publish(next, changes)
+	return nil
+}
+
+func difference(old, next *Snapshot) (changes []*Change) {
+	for record := range old.Scan(Range{Prefix: AllKeys}) {
+		if next.Get(record.Key) == nil {
+			changes = append(changes, &Change{Old: record, Revision: next.revision})
+		}
+	}
+	for record := range next.Scan(Range{Prefix: AllKeys}) {
+		if before := old.Get(record.Key); before == nil || before.Revision != record.Revision || next.revision < old.revision {
+			changes = append(changes, &Change{Old: before, New: record, Revision: next.revision})
+		}
+	}
+	return changes
+}
+
+// pages reads a range from the backend, as of a revision or of the latest. Values differ a
+// millionfold in size, so a page starts small, grows by what it found, and shrinks if it fails.
+func (s *Store) pages(ctx context.Context, keys Range, revision int64) iter.Seq2[backend.Page, error] {
+	return func(yield func(backend.Page, error) bool) {
+		query := backend.Query{Revision: revision, Limit: 8}
+		for query.Start, query.End = keys.bounds(); query.Start < query.End; {
+			patient, cancel := context.WithTimeout(ctx, pagePatience)
+			page, err := s.backend.Range(patient, query)
+			cancel()
+			if (errors.Is(err, backend.ErrTooLarge) || errors.Is(err, backend.ErrUnavailable)) && query.Limit > 1 && ctx.Err() == nil {
+				query.Limit = max(query.Limit/8, 1)
+				continue
+			}
+			if !yield(page, s.explain(err, s.unreachable)) || err != nil || !page.More {
+				return
+			}
+			var size int
+			for _, entry := range page.Entries {
+				size += len(entry.Key) + len(entry.Value)
+			}
+			query.Start, query.Revision = page.Entries[len(page.Entries)-1].Key+"\x00", page.Revision
+			query.Limit = max(min(4*query.Limit, maxPageKeys, pageBytes*len(page.Entries)/size), 1)
+		}
+	}
+}
