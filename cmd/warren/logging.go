@@ -2,11 +2,14 @@ package main
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 	"k8s.io/component-base/logs"
 	logsv1 "k8s.io/component-base/logs/api/v1"
 	"k8s.io/component-base/logs/json"
+	"k8s.io/klog/v2"
 )
 
 // logging is set up by the command and not by package server, because a process has one log.
@@ -33,5 +36,54 @@ func (l *logging) start() (flush func(), err error) {
 	logs.InitLogs()
 	settings := logsv1.NewLoggingConfiguration()
 	settings.Verbosity, settings.Format = logsv1.VerbosityLevel(l.level), l.format
-	return logs.FlushLogs, logsv1.ValidateAndApply(settings, nil)
+	if err := logsv1.ValidateAndApply(settings, nil); err != nil {
+		return nil, err
+	}
+	// Set in this way, the logger also gets the libraries' formatted lines, and quotes their line breaks.
+	logger := klog.Background().WithCallDepth(1)
+	klog.SetLoggerWithOptions(logger.WithSink(discreet{logger.GetSink()}), klog.ContextualLogger(true))
+	return logs.FlushLogs, nil
+}
+
+// discreet keeps queries and objects out of what Kubernetes' libraries log about a request.
+type discreet struct{ klog.LogSink }
+
+// quotingLines begin the lines that quote a query or a webhook's refusal. The request log tells of both failures.
+var quotingLines = []string{"Error - invalid timeout", "rejected by webhook "}
+
+func quotes(message string) bool {
+	return slices.ContainsFunc(quotingLines, func(start string) bool { return strings.HasPrefix(message, start) })
+}
+
+func (d discreet) Info(level int, message string, pairs ...any) {
+	if !quotes(message) {
+		d.LogSink.Info(level, message, withoutQuery(pairs)...)
+	}
+}
+
+func (d discreet) Error(err error, message string, pairs ...any) {
+	if !quotes(message) {
+		d.LogSink.Error(err, message, withoutQuery(pairs)...)
+	}
+}
+
+func withoutQuery(pairs []any) []any {
+	for i := 1; i < len(pairs); i += 2 {
+		if uri, ok := pairs[i].(string); ok && pairs[i-1] == "URI" {
+			pairs = slices.Clone(pairs)
+			pairs[i], _, _ = strings.Cut(uri, "?")
+		}
+	}
+	return pairs
+}
+
+func (d discreet) WithName(name string) klog.LogSink { return discreet{d.LogSink.WithName(name)} }
+
+func (d discreet) WithValues(pairs ...any) klog.LogSink {
+	return discreet{d.LogSink.WithValues(pairs...)}
+}
+
+// WithCallDepth lets a line name the code that wrote it.
+func (d discreet) WithCallDepth(depth int) klog.LogSink {
+	return discreet{klog.Logger{}.WithSink(d.LogSink).WithCallDepth(depth).GetSink()}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/authentication/authenticatorfactory"
 	"k8s.io/apiserver/pkg/authentication/group"
@@ -21,6 +22,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/request/websocket"
 	tokenunion "k8s.io/apiserver/pkg/authentication/token/union"
 	"k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
@@ -131,9 +133,22 @@ func (m *Methods) Require(next, failed http.Handler, accounts authenticator.Toke
 		return withoutWorkspace(certificates.AuthenticateRequest(r))
 	})
 	all := union.New(certified, bearertoken.New(tokens), websocket.NewProtocolAuthenticator(tokens))
-	authenticating := filters.WithAuthentication(next, group.NewAuthenticatedGroupAdder(all), failed, nil, m.proxyHeaders)
+	authenticating := filters.WithAuthentication(next, group.NewAuthenticatedGroupAdder(quietly(all)), failed, nil, m.proxyHeaders)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		authenticating.ServeHTTP(w, r.WithContext(authz.WithRechecks(r.Context())))
+	})
+}
+
+// quietly logs why credentials are refused beside the request log, from -v=3. Given the
+// error, the stock filter would let any stranger write a line, and not say of which request.
+func quietly(all authenticator.Request) authenticator.Request {
+	return authenticator.RequestFunc(func(r *http.Request) (*authenticator.Response, bool, error) {
+		answer, ok, err := all.AuthenticateRequest(r)
+		if err != nil {
+			klog.V(3).InfoS("Authentication failed", "auditID", audit.GetAuditIDTruncated(r.Context()), "err", fmt.Sprintf("%.500s", err))
+			return nil, false, nil
+		}
+		return answer, ok, nil
 	})
 }
 
