@@ -43,7 +43,9 @@ func (q *Requests) log(r *http.Request, info *request.RequestInfo, answer *outco
 		logger = logger.WithValues("as", short(as))
 	}
 	var failure metav1.Status
-	if answer.failure != nil && runtime.DecodeInto(scheme.Codecs.UniversalDeserializer(), answer.failure, &failure) == nil {
+	if !answer.returned {
+		logger = logger.WithValues("reason", "the answer was broken off")
+	} else if answer.failure != nil && runtime.DecodeInto(scheme.Codecs.UniversalDeserializer(), answer.failure, &failure) == nil {
 		// A refusal, a webhook's for one, may quote the object.
 		if q.directory.Builtin().IsConfidential(info.APIGroup, info.Resource, info.Subresource) && r.Method != http.MethodGet {
 			failure.Message = string(failure.Reason)

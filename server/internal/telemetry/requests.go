@@ -67,20 +67,27 @@ func (q *Requests) Observe(next http.Handler) http.Handler {
 			defer q.top.addWatches(tenant, -1)
 		}
 		answer := &outcome{code: http.StatusOK}
+		defer q.record(r, info, answer, tenant, longRunning) // also after a panic, which is how an answer is broken off
 		next.ServeHTTP(answer.follow(w), r.WithContext(context.WithValue(r.Context(), outcomeKey{}, answer)))
-
-		received, _ := request.ReceivedTimestampFrom(r.Context())
-		latency := time.Since(received)
-		verb, group, resource := q.labels(info)
-		q.total.WithLabelValues(verb, group, resource, strconv.Itoa(answer.code)).Inc()
-		if !longRunning {
-			q.durations.WithLabelValues(verb, group, resource).Observe(latency.Seconds())
-		}
-		if answer.code == http.StatusTooManyRequests {
-			q.top.reject(tenant)
-		}
-		q.log(r, info, answer, latency)
+		answer.returned = true
 	})
+}
+
+func (q *Requests) record(r *http.Request, info *request.RequestInfo, answer *outcome, tenant string, longRunning bool) {
+	if !answer.returned && !answer.begun {
+		answer.code = http.StatusInternalServerError // which the recovery from a panic sends
+	}
+	received, _ := request.ReceivedTimestampFrom(r.Context())
+	latency := time.Since(received)
+	verb, group, resource := q.labels(info)
+	q.total.WithLabelValues(verb, group, resource, strconv.Itoa(answer.code)).Inc()
+	if !longRunning {
+		q.durations.WithLabelValues(verb, group, resource).Observe(latency.Seconds())
+	}
+	if answer.code == http.StatusTooManyRequests {
+		q.top.reject(tenant)
+	}
+	q.log(r, info, answer, latency)
 }
 
 // labels come from fixed lists, whatever the request says.
@@ -124,6 +131,8 @@ const maxKeptBytes = 16 << 10
 type outcome struct {
 	code    int
 	failure []byte
+	// begun says that the client has been sent a code, and returned that the handler did not panic.
+	begun, returned bool
 	// caller is set in the goroutine that the timeout starts, which can outlast the request.
 	caller atomic.Pointer[user.Info]
 }
@@ -135,13 +144,14 @@ func (o *outcome) follow(w http.ResponseWriter) http.ResponseWriter {
 		WriteHeader: func(next httpsnoop.WriteHeaderFunc) httpsnoop.WriteHeaderFunc {
 			return func(code int) {
 				if code >= http.StatusOK {
-					o.code = code
+					o.code, o.begun = code, true
 				}
 				next(code)
 			}
 		},
 		Write: func(next httpsnoop.WriteFunc) httpsnoop.WriteFunc {
 			return func(part []byte) (int, error) {
+				o.begun = true
 				if o.code >= http.StatusBadRequest && len(o.failure)+len(part) <= maxKeptBytes {
 					o.failure = append(o.failure, part...)
 				}
