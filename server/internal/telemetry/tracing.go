@@ -6,13 +6,18 @@ import (
 	"net/http"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp"
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
 	"go.opentelemetry.io/otel/metric/noop"
 	"go.opentelemetry.io/otel/sdk/resource"
 	"go.opentelemetry.io/otel/trace"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/apis/apiserver"
 	"k8s.io/apiserver/pkg/audit"
@@ -28,8 +33,12 @@ import (
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 )
 
-// flushTimeout is how long a stop waits for a collector to take the last spans.
-const flushTimeout = 2 * time.Second
+const (
+	// flushTimeout is how long a stop waits for a collector to take the last spans.
+	flushTimeout = 2 * time.Second
+	// maxSpanTextBytes keeps a batch of 512 spans within the 4 MiB that gRPC servers take by default.
+	maxSpanTextBytes = 500
+)
 
 // Tracing sends spans to an OpenTelemetry collector. The zero value sends none.
 type Tracing struct {
@@ -49,13 +58,36 @@ func StartTracing(ctx context.Context, path string, index *directory.Directory) 
 	}
 	t := Tracing{directory: index}
 	if err == nil {
-		t.provider, err = tracing.NewProvider(ctx, &file.TracingConfiguration, nil,
+		t.provider, err = tracing.NewProvider(ctx, &file.TracingConfiguration,
+			[]otlptracegrpc.Option{otlptracegrpc.WithDialOption(grpc.WithUnaryInterceptor(sendMended))},
 			[]resource.Option{resource.WithAttributes(attribute.String("service.name", "warren")), resource.WithHost()})
 	}
 	if err != nil {
 		return Tracing{}, fmt.Errorf("cannot use --tracing-config-file %q: %w", path, err)
 	}
 	return t, nil
+}
+
+// sendMended keeps one request from losing a whole batch of spans. They quote paths and headers,
+// but protobuf refuses text that is not UTF-8, and a collector refuses a large batch.
+func sendMended(ctx context.Context, method string, batch, reply any, connection *grpc.ClientConn, send grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	mendText(batch.(proto.Message).ProtoReflect())
+	return send(ctx, method, batch, reply, connection, options...)
+}
+
+func mendText(message protoreflect.Message) {
+	for field, value := range message.Range {
+		switch held := value.Interface().(type) {
+		case string:
+			message.Set(field, protoreflect.ValueOfString(strings.ToValidUTF8(held[:min(len(held), maxSpanTextBytes)], "?")))
+		case protoreflect.Message:
+			mendText(held)
+		case protoreflect.List:
+			for i := 0; field.Message() != nil && i < held.Len(); i++ {
+				mendText(held.Get(i).Message())
+			}
+		}
+	}
 }
 
 // Close sends the last spans. A collector that is away is no failure of the server's.
