@@ -3,6 +3,7 @@ package authn
 import (
 	"context"
 	"crypto/sha256"
+	"fmt"
 	"os"
 	"time"
 
@@ -31,6 +32,14 @@ func (f *watchedFile) look() (sum [sha256.Size]byte) {
 	return sum
 }
 
+// loadAgain refuses a pipe, on which it would wait for ever, and the server's stop with it.
+func (f *watchedFile) loadAgain(ctx context.Context) error {
+	if info, err := os.Stat(f.path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%q is no longer a regular file", f.path)
+	}
+	return f.load(ctx)
+}
+
 // watch loads a file, unless its path is empty, and adds it to those that are read again.
 func (m *Methods) watch(ctx context.Context, flag, path string, load func(context.Context) error) error {
 	if path == "" {
@@ -51,7 +60,7 @@ func (m *Methods) reload(ctx context.Context, file *watchedFile) {
 			return
 		}
 		file.loaded = file.latest
-		if err := file.load(ctx); err != nil {
+		if err := file.loadAgain(ctx); err != nil {
 			m.broken.WithLabelValues(file.flag).Set(1)
 			klog.ErrorS(err, "A changed file cannot be used, so the last good one stays in force", "flag", file.flag)
 			return
