@@ -20,6 +20,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No replica runs the controllers, so deletions do not finish. Check etcd.
+      - alert: WarrenStorageDown
+        expr: warren_storage_up{job="warren"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} gets no answer from its database."
+      - alert: WarrenStorageNearlyFull
+        expr: max(warren_storage_database_bytes{job="warren"} / warren_storage_database_quota_bytes{job="warren"}) > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The database takes {{ $value | humanizePercentage }} of its quota. See "When etcd is full" in docs/guides/backup.md.
       - alert: WarrenEtcdFull
         # The series is born with the first refusal, which increase alone would miss.
         expr: >-
@@ -33,6 +45,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has met stored values that it cannot read. Its log names each."
+      - alert: WarrenFileUnusable
+        expr: warren_file_unusable{job="warren"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its --{{ $labels.flag }}, and would not start again. Its log says why."
       - alert: WarrenErrors
         # Only a warning: tenants' broken webhooks, services and mounts count too.
         expr: >-
@@ -47,7 +65,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Workspaces keep reaching their limits on {{ $labels.instance }}. The audit log says which."
+          summary: "Workspaces keep reaching their limits on {{ $labels.instance }}. warren top says which."
       - alert: WarrenSlow
         expr: >-
           histogram_quantile(0.99, sum by (instance, le) (rate(apiserver_request_duration_seconds_bucket{job="warren", verb!="LIST"}[5m]))) > 1

@@ -44,6 +44,8 @@ spec:
             - --etcd-cafile=/etc/warren/etcd/ca.crt
             - --etcd-certfile=/etc/warren/etcd/tls.crt
             - --etcd-keyfile=/etc/warren/etcd/tls.key
+            - --shutdown-delay-duration=10s # until the Service has stopped sending new connections
+            - --goaway-chance=0.001 # so that clients spread out again after a rollout
           ports:
             - {name: https, containerPort: 6443}
           # A replica answers only once it has read all of etcd.
@@ -57,9 +59,6 @@ spec:
           readinessProbe:
             httpGet: {scheme: HTTPS, port: https, path: /readyz}
             timeoutSeconds: 5
-          lifecycle:
-            preStop:
-              sleep: {seconds: 5} # until the Service has stopped sending new connections
           resources:
             requests: {cpu: "1", memory: 1Gi} # each replica holds all data in memory
           securityContext:
