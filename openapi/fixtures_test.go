@@ -62,7 +62,7 @@ func custom(t testing.TB, group, kind, field string) *customResource {
 		}},
 	}
 	r := &customResource{}
-	definition, err := apiset.Define("home", func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) {
+	definition, err := apiset.Define("home", &spec, nil, func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) {
 		r.reads.Add(1)
 		return spec.DeepCopy(), nil
 	})
@@ -70,7 +70,6 @@ func custom(t testing.TB, group, kind, field string) *customResource {
 		t.Fatal(err)
 	}
 	r.Resource = definition.Resources[0]
-	r.reads.Store(0)
 	return r
 }
 

@@ -27,16 +27,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} gets no answer from its database."
       - alert: WarrenStorageNearlyFull
-        expr: max(warren_storage_database_bytes{job="warren"} / warren_storage_database_quota_bytes{job="warren"}) > 0.8
+        expr: max(warren_storage_database_used_bytes{job="warren"} / warren_storage_database_quota_bytes{job="warren"}) > 0.8
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: The database takes {{ $value | humanizePercentage }} of its quota. See "When etcd is full" in docs/guides/backup.md.
       - alert: WarrenEtcdFull
-        # The series is born with the first refusal, which increase alone would miss.
-        expr: >-
-          increase(apiserver_request_total{job="warren", code="507"}[10m]) > 0
-          or (apiserver_request_total{job="warren", code="507"} unless apiserver_request_total{job="warren", code="507"} offset 10m)
+        expr: increase(warren_storage_full_writes_total{job="warren"}[10m]) > 0
         labels: {severity: critical}
         annotations:
           summary: etcd has filled its quota, and writes are refused. See "When etcd is full" in docs/guides/backup.md.

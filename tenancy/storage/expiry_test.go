@@ -13,7 +13,7 @@ import (
 
 func TestAValueExpiresEvenIfItsMetadataChanges(t *testing.T) {
 	t.Parallel()
-	data, err := storage.Open(t.Context(), testetcd.Start(t))
+	data, err := storage.Open(t.Context(), testetcd.Start(t), storage.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

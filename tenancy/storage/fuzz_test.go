@@ -60,8 +60,11 @@ func FuzzValues(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, value []byte) {
-		record := &storage.Record{Key: storage.Secrets.Key("home", "default", "a"), Value: value}
-		owners := record.Owners()
+		record, err := storage.RecordOf(storage.Secrets.Key("home", "default", "a"), value)
+		if err != nil {
+			return // it passes for encrypted
+		}
+		owners := storage.OwnersIn(value)
 		secret, err := storage.Secrets.Decode(record)
 		if err != nil {
 			if !storage.IsUnreadable(err) || !record.Unreadable() {

@@ -1,20 +1,20 @@
 package storage_test
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/warren-gateway/warren/tenancy/storage"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 	"github.com/warren-gateway/warren/test/testetcd"
 )
 
@@ -25,12 +25,56 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func open(t *testing.T, etcd *clientv3.Client) *storage.Store {
+func open(t *testing.T, database backend.Backend) *storage.Store {
 	t.Helper()
-	data, err := storage.Open(t.Context(), etcd)
+	return openWith(t, database, storage.Options{})
+}
+
+func openWith(t *testing.T, database backend.Backend, options storage.Options) *storage.Store {
+	t.Helper()
+	data, err := storage.Open(t.Context(), database, options)
 	must(t, err)
 	t.Cleanup(data.Close)
 	return data
+}
+
+func valueOf(t *testing.T, record *storage.Record) string {
+	t.Helper()
+	value, err := record.Value()
+	must(t, err)
+	return string(value)
+}
+
+func remove(t *testing.T, data *storage.Store, key string) int64 {
+	t.Helper()
+	revision, err := data.Do(t.Context(), func(txn *storage.Txn) error { txn.Delete(key); return nil })
+	must(t, err)
+	return revision
+}
+
+// link is a real backend behind a connection that a test can break.
+type link struct {
+	backend.Backend
+	// down makes reads of values fail, and late keeps a Store from following until it is closed.
+	down atomic.Bool
+	late chan struct{}
+}
+
+func (l *link) Read(ctx context.Context, versions []backend.Version) ([]backend.Entry, error) {
+	if l.down.Load() {
+		return nil, backend.ErrUnavailable
+	}
+	return l.Backend.Read(ctx, versions)
+}
+
+func (l *link) Follow(ctx context.Context, after int64, apply func([]backend.Revision) error) error {
+	if l.late != nil {
+		select {
+		case <-l.late:
+		case <-ctx.Done():
+		}
+	}
+	return l.Backend.Follow(ctx, after, apply)
 }
 
 func secretKey(name string) string { return storage.Secrets.Key("home", "default", name) }
@@ -42,53 +86,6 @@ func put(t *testing.T, data *storage.Store, key string, value []byte) int64 {
 	return revision
 }
 
-func subscribe(t *testing.T, data *storage.Store, prefix string) *storage.Feed {
-	t.Helper()
-	feed, err := data.Subscribe(data.Revision(), prefix)
-	must(t, err)
-	t.Cleanup(feed.Close)
-	return feed
-}
-
-func TestAFeedThatFallsBehindExpiresAlone(t *testing.T) {
-	t.Parallel()
-	data := open(t, testetcd.Start(t))
-	start, busy, quiet := data.Revision(), secretKey("busy"), secretKey("quiet")
-	stalled, reading, idle := subscribe(t, data, busy), subscribe(t, data, busy), subscribe(t, data, quiet)
-
-	const writesToFillTheHistory = 45
-	for i := range writesToFillTheHistory {
-		revision := put(t, data, busy, bytes.Repeat([]byte{byte(i)}, storage.MaxValueBytes))
-		if changes, complete, err := reading.Next(); err != nil || len(changes) != 1 || complete != revision {
-			t.Fatalf("a feed that keeps up read %d changes up to %d of %d: %v", len(changes), complete, revision, err)
-		}
-	}
-	if changes, _, err := stalled.Next(); !apierrors.IsResourceExpired(err) {
-		t.Errorf("the stalled feed read %d changes, with error %v", len(changes), err)
-	}
-	if _, err := data.Subscribe(start, busy); !apierrors.IsResourceExpired(err) {
-		t.Errorf("subscribing from before the history: %v", err)
-	}
-	put(t, data, quiet, []byte("news"))
-	if changes, _, err := idle.Next(); err != nil || len(changes) != 1 {
-		t.Errorf("a feed that missed nothing read %d changes, with error %v", len(changes), err)
-	}
-}
-
-// lateWatcher starts no watch until it is connected, like a link to etcd that is down.
-type lateWatcher struct {
-	clientv3.Watcher
-	connected chan struct{}
-}
-
-func (w lateWatcher) Watch(ctx context.Context, key string, options ...clientv3.OpOption) clientv3.WatchChan {
-	select {
-	case <-w.connected:
-	case <-ctx.Done():
-	}
-	return w.Watcher.Watch(ctx, key, options...)
-}
-
 func TestAStoreThatMissedCompactedRevisionsReloads(t *testing.T) {
 	t.Parallel()
 	etcd := testetcd.Start(t)
@@ -96,44 +93,44 @@ func TestAStoreThatMissedCompactedRevisionsReloads(t *testing.T) {
 	for _, name := range []string{"a-deleted", "changed", "kept", "z-deleted"} {
 		put(t, writer, secretKey(name), []byte("old"))
 	}
-	link := lateWatcher{etcd.Watcher, make(chan struct{})}
-	data := open(t, &clientv3.Client{KV: etcd.KV, Lease: etcd.Lease, Watcher: link})
-	feed := subscribe(t, data, storage.Secrets.Prefix("home", ""))
-	var told []string
-	data.Observe(storage.AllKeys, func(changes []*storage.Change) {
-		told = nil
+	must(t, writer.Compact(t.Context(), writer.Revision()))
+	slow := &link{Backend: etcd, late: make(chan struct{})}
+	data := open(t, slow)
+	feed := subscribe(t, data, "home", data.Revision())
+	observed := make(chan []string, 1)
+	data.Observe(storage.AllKeys+"nothing", func(changes []*storage.Change) {
+		var told []string
+		defer func() { observed <- slices.Sorted(slices.Values(told)) }()
 		for _, change := range changes {
 			told = append(told, fmt.Sprintf("%s %t→%t", storage.PlaceOf(change.Record().Key).Name, change.Old != nil, change.New != nil))
 		}
 	})
 
 	for _, name := range []string{"a-deleted", "z-deleted"} {
-		_, err := etcd.Delete(t.Context(), secretKey(name))
-		must(t, err)
+		remove(t, writer, secretKey(name))
 	}
 	put(t, writer, secretKey("changed"), []byte("new"))
 	last := put(t, writer, secretKey("made"), []byte("new"))
-	_, err := etcd.Compact(t.Context(), last, clientv3.WithCompactPhysical())
-	must(t, err)
-	close(link.connected)
+	must(t, writer.Compact(t.Context(), last))
+	close(slow.late)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	must(t, data.Wait(ctx, last))
 
 	var held []string
-	for _, record := range data.InCluster("home") {
-		held = append(held, storage.PlaceOf(record.Key).Name+"="+string(record.Value))
+	for _, record := range data.Snapshot().InCluster("home") {
+		held = append(held, storage.PlaceOf(record.Key).Name+"="+valueOf(t, record))
 	}
 	if want := []string{"changed=new", "kept=old", "made=new"}; !slices.Equal(held, want) {
 		t.Errorf("the mirror holds %q, want %q", held, want)
 	}
-	if want := []string{"a-deleted true→false", "changed true→true", "made false→true", "z-deleted true→false"}; !slices.Equal(told, want) {
+	if told, want := <-observed, []string{"a-deleted true→false", "changed true→true", "made false→true", "z-deleted true→false"}; !slices.Equal(told, want) {
 		t.Errorf("the observer was told %q, want %q", told, want)
 	}
 	if _, _, err := feed.Next(); !apierrors.IsResourceExpired(err) {
 		t.Errorf("a feed that missed changes gives %v", err)
 	}
-	feed = subscribe(t, data, secretKey("later"))
+	feed = subscribe(t, data, "home", data.Revision())
 	put(t, data, secretKey("later"), []byte("new"))
 	if changes, _, err := feed.Next(); err != nil || len(changes) != 1 {
 		t.Errorf("after the reload a feed read %d changes, with error %v", len(changes), err)
@@ -144,15 +141,15 @@ func TestDataOfAnotherFormatIsRefusedAndLeftAlone(t *testing.T) {
 	t.Parallel()
 	const key = "/warren/system/format"
 	etcd := testetcd.Start(t)
-	if record := open(t, etcd).Get(key); record == nil || string(record.Value) != "1" {
+	if record := open(t, etcd).Get(key); record == nil || valueOf(t, record) != "1" {
 		t.Fatalf("new data is marked %+v", record)
 	}
-	marked, err := etcd.Put(t.Context(), key, "2")
+	marked, err := etcd.Client().Put(t.Context(), key, "2")
 	must(t, err)
-	if _, err := storage.Open(t.Context(), etcd); err == nil || !strings.Contains(err.Error(), `format "2"`) {
+	if _, err := storage.Open(t.Context(), etcd, storage.Options{}); err == nil || !strings.Contains(err.Error(), `format "2"`) {
 		t.Errorf("opening data of format 2: %v", err)
 	}
-	after, err := etcd.Get(t.Context(), key)
+	after, err := etcd.Client().Get(t.Context(), key)
 	must(t, err)
 	if after.Header.Revision != marked.Header.Revision {
 		t.Error("the refused data was written to")
@@ -197,7 +194,7 @@ func TestStoresThatShareAnEtcdLoseNoUpdate(t *testing.T) {
 	increment := func(txn *storage.Txn) (err error) {
 		var count int
 		if record := txn.Get(key); record != nil {
-			if count, err = strconv.Atoi(string(record.Value)); err != nil {
+			if count, err = strconv.Atoi(valueOf(t, record)); err != nil {
 				return err
 			}
 		}
@@ -214,7 +211,7 @@ func TestStoresThatShareAnEtcdLoseNoUpdate(t *testing.T) {
 		})
 	}
 	all.Wait()
-	if got := string(open(t, etcd).Get(key).Value); got != strconv.Itoa(writers*rounds) {
+	if got := valueOf(t, open(t, etcd).Get(key)); got != strconv.Itoa(writers*rounds) {
 		t.Errorf("%d increments came to %s", writers*rounds, got)
 	}
 }

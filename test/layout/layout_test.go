@@ -52,10 +52,22 @@ func layerOf(dir string) int {
 	})
 }
 
+// databaseClients says where each may be imported. etcd's file locks, in client/pkg, are no part of its client.
+var databaseClients = map[string]string{
+	"go.etcd.io/etcd/client/v3": "tenancy/storage/etcd",
+	"go.etcd.io/etcd/server":    "tenancy/storage/etcd",
+	"go.etcd.io/etcd/api":       "tenancy/storage/etcd",
+}
+
 // objection says why file must not import a package, or nothing if it may.
 func objection(file, imported string) string {
 	if imported == "k8s.io/kubernetes" || strings.HasPrefix(imported, "k8s.io/kubernetes/") {
 		return "k8s.io/kubernetes cannot be required without replace directives"
+	}
+	for client, home := range databaseClients {
+		if strings.HasPrefix(imported, client) && path.Dir(file) != home && treeOf(file) != "test" && !strings.HasSuffix(file, "_test.go") {
+			return "only " + home + " talks to that database"
+		}
 	}
 	own, isOwn := strings.CutPrefix(imported, module)
 	from, to := treeOf(file), treeOf(own)
@@ -146,6 +158,7 @@ func TestTheImportRulesTellGoodFromBad(t *testing.T) {
 		{"tenancy/a_test.go", module + "test/testetcd", true},
 		{"test/e2e/a.go", module + "server", true},
 		{"tenancy/a.go", module + "server", false},
+		{"tenancy/storage/a.go", "go.etcd.io/etcd/client/v3", false},
 		{"tenancy/a_test.go", module + "openapi", false},
 		{"server/a.go", module + "test/testserver", false},
 		{"test/e2e/a_test.go", "k8s.io/kubernetes/pkg/apis/core", false},

@@ -15,7 +15,7 @@ import (
 
 // This is what admission adds to every write in a workspace that has no rules.
 func BenchmarkWithoutRules(b *testing.B) {
-	data, err := storage.Open(b.Context(), testetcd.Start(b))
+	data, err := storage.Open(b.Context(), testetcd.Start(b), storage.Options{})
 	if err != nil {
 		b.Fatal(err)
 	}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 )
@@ -31,6 +32,8 @@ type shown struct {
 	admission.Attributes
 	caller            user.Info
 	provider, trusted bool
+	// logger is set for webhooks, and names the workspace and object.
+	logger klog.Logger
 }
 
 func (w write) shownTo(owner workspace) shown {
@@ -63,6 +66,9 @@ func (s shown) AddAnnotation(key, value string) error {
 
 // AddAnnotationWithLevel takes keys that start with a rule's name, which its author chose.
 func (s shown) AddAnnotationWithLevel(key, value string, level audit.Level) error {
+	if strings.HasPrefix(key, "failed-open.") && within(strings.Split(key, "/")[0], dispatcherDomain) { // the dispatcher's only sign of it
+		s.logger.Error(nil, "An admission webhook failed, and the write goes on", "webhook", value)
+	}
 	if domain, name, _ := strings.Cut(key, "/"); !s.trusted && !within(domain, dispatcherDomain) {
 		if strings.HasPrefix(domain, providerPrefix) || slices.ContainsFunc(serverDomains, func(own string) bool { return within(domain, own) }) {
 			key = asTenants(domain) + "/" + name

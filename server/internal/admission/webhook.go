@@ -188,7 +188,9 @@ func (k *webhookKind[C, H]) dispatch(ctx context.Context, w write, owner workspa
 	}
 	logger := w.at.Directory.LoggerIn(w.at.id).WithValues("resource", w.GetResource().GroupResource().String(),
 		"object", path.Join(w.GetNamespace(), w.GetName()), "webhookCluster", owner.id.String())
-	err = plugin.Dispatch(klog.NewContext(ctx, logger), w.shownTo(owner), w.checkedDecoding(objects))
+	request := w.shownTo(owner)
+	request.logger = logger
+	err = plugin.Dispatch(klog.NewContext(ctx, logger), request, w.checkedDecoding(objects))
 	if apierrors.IsInternalError(err) {
 		logger.Error(err, "An admission webhook failed a write")
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -29,7 +30,7 @@ func (h *Handler) withDestination(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r.WithContext(context.WithValue(ctx, malformedKey{}, err)))
 			return
 		}
-		if r.URL.Path != metricsPath && r.URL.Path != topPath { // which are needed most when etcd is away
+		if path := r.URL.Path; path != metricsPath && path != topPath && !strings.HasPrefix(path, profilesPath) { // which are needed most when etcd is away
 			if err := h.Store.Sync(ctx); err != nil {
 				ctx = context.WithValue(ctx, staleKey{}, err)
 			}

@@ -87,8 +87,11 @@ func TestTheStockStorageContract(t *testing.T) {
 			stock.RunTestListInconsistentContinuation(ctx, t, inStockWords{p, p.stockStorage(t)}, p.compact)
 		},
 		"WatchFromZero": func(ctx context.Context, t *testing.T, p *pods) {
-			// Watches read the store's own history, which a restart drops and a compaction does not.
-			stock.RunTestWatchFromZero(ctx, t, p, func(_ context.Context, t *testing.T, _ string) { p.open(t) })
+			// Watches read the store's own history, which a compaction drops only at the next start.
+			stock.RunTestWatchFromZero(ctx, t, p, func(ctx context.Context, t *testing.T, version string) {
+				p.compact(ctx, t, version)
+				p.open(t)
+			})
 		},
 		"WatchDispatchBookmarkEvents": func(ctx context.Context, t *testing.T, p *pods) {
 			stock.RunTestWatchDispatchBookmarkEvents(ctx, t, p, true)

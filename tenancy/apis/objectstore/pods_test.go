@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/kcp-dev/logicalcluster/v3"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/kubernetes"
 	"k8s.io/apimachinery/pkg/api/apitesting"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -27,6 +26,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/storage"
+	"github.com/warren-gateway/warren/tenancy/storage/etcd"
 	"github.com/warren-gateway/warren/test/testetcd"
 )
 
@@ -40,7 +40,7 @@ var neighbours = []logicalcluster.Name{"hom", "home2"}
 // suite makes contexts of its own.
 type pods struct {
 	*objectstore.Storage
-	etcd *clientv3.Client
+	etcd *etcd.Embedded
 }
 
 // newPods gives the neighbours objects under the names that the suite uses, so
@@ -76,12 +76,10 @@ func must(t *testing.T, err error) {
 
 // open loads the data afresh, as a server that starts does.
 func (p *pods) open(t *testing.T) {
-	data, err := storage.Open(t.Context(), p.etcd)
+	data, err := storage.Open(t.Context(), p.etcd, storage.Options{})
 	must(t, err)
 	t.Cleanup(data.Close)
-	reopened := *p.Storage
-	reopened.Store = data
-	p.Storage = &reopened
+	p.Storage = &objectstore.Storage{Shared: objectstore.Shared{Store: data}, Prefix: p.Prefix, Collection: p.Collection, Codec: p.Codec, New: p.New}
 }
 
 // writeElsewhere uses up one revision.
@@ -98,13 +96,12 @@ func (p *pods) compact(ctx context.Context, t *testing.T, resourceVersion string
 	revision, err := strconv.ParseInt(resourceVersion, 10, 64)
 	must(t, err)
 	p.writeElsewhere(ctx, t)
-	_, err = p.etcd.Compact(ctx, revision, clientv3.WithCompactPhysical())
-	must(t, err)
+	must(t, p.Store.Compact(ctx, revision))
 }
 
 // checkStored looks in etcd itself, below the workspace's prefix.
 func (p *pods) checkStored(ctx context.Context, t *testing.T, key string) {
-	reply, err := p.etcd.Get(ctx, "/warren/builtin/core/pods/home/"+strings.TrimPrefix(key, "/pods/"))
+	reply, err := p.etcd.Client().Get(ctx, "/warren/builtin/core/pods/home/"+strings.TrimPrefix(key, "/pods/"))
 	must(t, err)
 	if len(reply.Kvs) != 1 {
 		t.Fatalf("etcd has nothing for %s", key)
@@ -150,7 +147,7 @@ func (p *pods) Delete(ctx context.Context, key string, out runtime.Object, preco
 
 // stockStorage is the storage of Kubernetes on the same etcd, where it holds nothing.
 func (p *pods) stockStorage(t *testing.T) apistorage.Interface {
-	client := &kubernetes.Client{Client: p.etcd}
+	client := &kubernetes.Client{Client: p.etcd.Client()}
 	client.Kubernetes = client
 	versioner := p.Versioner()
 	reference, err := etcd3.New(client, nil, p.Codec, p.New, func() runtime.Object { return &example.PodList{} }, "/stock", p.Prefix,

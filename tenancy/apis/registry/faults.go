@@ -2,7 +2,6 @@ package registry
 
 import (
 	"context"
-	"regexp"
 	goruntime "runtime"
 	"strings"
 
@@ -34,14 +33,14 @@ func (p patchFaults) UpdatedObject(ctx context.Context, old runtime.Object) (pat
 	return patched, err
 }
 
-// unfitApply matches the untyped errors with which the library refuses an apply to a custom resource.
+// unfitApply starts the untyped error with which the library refuses an apply to a custom resource.
 // Its handler has no place for [patchFaults], and a conversion webhook's failure has no type either.
-var unfitApply = regexp.MustCompile(`^failed to (create typed patch object|convert new object .* unable to convert unstructured)`)
+const unfitApply = "failed to create typed patch object"
 
 // clarify improves the failures that reach no code of warren's before they are sent.
 func clarify(failure *metav1.Status) {
 	switch details := failure.Details; {
-	case failure.Reason == metav1.StatusReasonUnknown && unfitApply.MatchString(failure.Message):
+	case failure.Reason == metav1.StatusReasonUnknown && strings.HasPrefix(failure.Message, unfitApply):
 		*failure = apierrors.NewBadRequest("the applied object does not fit its schema: " + failure.Message).ErrStatus
 	case failure.Reason == metav1.StatusReasonInvalid && details != nil && details.Kind == "" && len(details.Causes) == 0:
 		// The patch handler drops the reason why a JSON patch failed. Every other 422 names a kind or a cause.

@@ -11,8 +11,9 @@ var quotations = []*regexp.Regexp{
 	regexp.MustCompile(`(Invalid value: )"(?:\{|map\[)(?:[^"\\]|\\.)*"`),    // the patch, or the whole patched object
 	regexp.MustCompile(`(?s)(is unrecognized .*?)\((?:\{|[0-9a-f]{2}).*`),   // the start of the body, as text or hex
 	regexp.MustCompile(`(?s)(is missing in )'.*`),                           // a body without a kind or version
-	regexp.MustCompile(`(expected \w+, got ).*`),                            // a value of the wrong type, in an apply
+	regexp.MustCompile(`(?s)(expected \w+, got ).*`),                        // a value of the wrong type, in an apply
 	regexp.MustCompile("(?s)(unknown anchor |cannot decode !!\\w+ )['`].*"), // a value that YAML reads as syntax
+	regexp.MustCompile(`(cannot unmarshal number )[-\d]\S*`),                // a number that does not fit
 	regexp.MustCompile(`(?s)(invalid map key: |unsupported map key |in map: ).*`),
 }
 

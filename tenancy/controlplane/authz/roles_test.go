@@ -11,6 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/storage"
 	"github.com/warren-gateway/warren/test/testetcd"
 )
@@ -18,7 +19,7 @@ import (
 // storeWith holds, in root, what no client could write.
 func storeWith(t *testing.T, writes ...func(*storage.Txn) error) *storage.Store {
 	t.Helper()
-	data, err := storage.Open(t.Context(), testetcd.Start(t))
+	data, err := storage.Open(t.Context(), testetcd.Start(t), storage.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -41,7 +42,10 @@ func bindingOf(role, user string) func(*storage.Txn) error {
 
 func expectAdmins(t *testing.T, data *storage.Store, want map[string]bool) {
 	t.Helper()
-	compiled, _ := compile(data, tenancy.Root)
+	compiled, _, err := compile(data.Snapshot(), tenancy.Root)
+	if err != nil {
+		t.Fatal(err)
+	}
 	for user, want := range want {
 		if got := compiled.allows(identity{names: []string{user}}, authorizer.AttributesRecord{Verb: "get", Resource: "secrets", ResourceRequest: true}); got != want {
 			t.Errorf("%s may read Secrets: %v, want %v", user, got, want)
@@ -72,7 +76,9 @@ func TestAggregationEndsAfterItsSteps(t *testing.T) {
 		func(txn *storage.Txn) error { return storage.ClusterRoles.Put(txn, tenancy.Root, greedy) }, bindingOf("greedy", "alice"), bindingOf("cluster-admin", "bob"),
 	})...)
 	expectAdmins(t, data, map[string]bool{"alice": false, "bob": true})
-	if _, _, err := New(data, nil).RoleRules(tenancy.Root, "", rbacv1.RoleRef{Kind: "ClusterRole", Name: "greedy"}); !errors.Is(err, errTooManySteps) {
+	index := directory.New()
+	index.Follow(data)
+	if _, _, err := New(index).RoleRules(tenancy.Root, "", rbacv1.RoleRef{Kind: "ClusterRole", Name: "greedy"}); !errors.Is(err, errTooManySteps) {
 		t.Errorf("a check of escalation gets %v, and would see too few rules", err)
 	}
 }

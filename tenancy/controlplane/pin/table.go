@@ -5,7 +5,6 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/storage"
@@ -141,7 +140,7 @@ func (p *Pins) adopt(ctx context.Context, table Table, referencesOf func(*storag
 			return table.Put(txn, place.Cluster, place.Name, pins)
 		})
 		if err != nil {
-			klog.ErrorS(err, "Cannot pin an object's references to other workspaces, so they lead nowhere", "key", record.Key)
+			p.Directory.Logger(record.Key).Error(err, "Cannot pin an object's references to other workspaces, so they lead nowhere")
 		}
 	}
 }

@@ -48,7 +48,7 @@ func TestLargeTransactionsFit(t *testing.T) {
 	for len(puts) < 1024 {
 		puts = append(puts, clientv3.OpPut(fmt.Sprint(len(puts)), "record"))
 	}
-	if _, err := testetcd.Start(t).Txn(t.Context()).Then(puts...).Commit(); err != nil {
+	if _, err := testetcd.Start(t).Client().Txn(t.Context()).Then(puts...).Commit(); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -37,7 +37,8 @@ type Webhooks struct {
 	// Admission and Conversion discard the resolver that they are to wrap.
 	Admission, Conversion webhook.AuthenticationInfoResolverWrapper
 
-	store *storage.Store
+	store      *storage.Store
+	unresolved prometheus.Counter
 }
 
 // NewWebhooks returns the Webhooks of one server.
@@ -56,7 +57,9 @@ func NewWebhooks(data *storage.Store, dialer *Dialer, registry prometheus.Regist
 			}
 		}
 	}
-	return Webhooks{Admission: guard("admission"), Conversion: guard("conversion"), store: data}
+	return Webhooks{Admission: guard("admission"), Conversion: guard("conversion"), store: data, unresolved: add.NewCounter(prometheus.CounterOpts{
+		Name: "warren_webhook_unresolved_total", Help: "Calls to webhooks that were not made, because their Service had no endpoint.",
+	})}
 }
 
 // calls measures a webhook, and checks its answers.
@@ -118,17 +121,18 @@ func makeSafe(answer *http.Response, maxBytes int64) error {
 
 // Services resolves references to one workspace's Services, anew for each call.
 func (w Webhooks) Services(cluster logicalcluster.Name) webhook.ServiceResolver {
-	return serviceResolver{w.store, cluster}
+	return serviceResolver{w, cluster}
 }
 
 type serviceResolver struct {
-	store   *storage.Store
+	Webhooks
 	cluster logicalcluster.Name
 }
 
 func (s serviceResolver) ResolveEndpoint(namespace, name string, port int32) (*url.URL, error) {
 	address, err := Endpoint(s.store, s.cluster, namespace, name, strconv.Itoa(int(port)))
 	if err != nil {
+		s.unresolved.Inc()
 		return nil, err
 	}
 	return &url.URL{Scheme: "https", Host: address}, nil

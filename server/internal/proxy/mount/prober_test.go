@@ -28,7 +28,7 @@ type bench struct {
 
 func newBench(t *testing.T, examine func(context.Context, subject) verdict) *bench {
 	t.Helper()
-	data, err := storage.Open(t.Context(), testetcd.Start(t))
+	data, err := storage.Open(t.Context(), testetcd.Start(t), storage.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
