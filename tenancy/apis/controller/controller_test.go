@@ -17,7 +17,7 @@ import (
 
 func newStore(t *testing.T) *storage.Store {
 	t.Helper()
-	data, err := storage.Open(t.Context(), testetcd.Start(t))
+	data, err := storage.Open(t.Context(), testetcd.Start(t), storage.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

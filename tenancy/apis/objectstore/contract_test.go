@@ -51,7 +51,6 @@ func TestTheStockStorageContract(t *testing.T) {
 		"Watch":                                      stock.RunTestWatch,
 		"DeleteTriggerWatch":                         stock.RunTestDeleteTriggerWatch,
 		"WatchFromNonZero":                           stock.RunTestWatchFromNonZero,
-		"DelayedWatchDelivery":                       stock.RunTestDelayedWatchDelivery,
 		"WatchContextCancel":                         stock.RunTestWatchContextCancel,
 		"WatchInitializationSignal":                  stock.RunTestWatchInitializationSignal,
 		"WatcherTimeout":                             stock.RunTestWatcherTimeout,

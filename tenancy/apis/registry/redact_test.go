@@ -33,6 +33,7 @@ func TestWhatALibraryQuotesIsWithheld(t *testing.T) {
 		{"a list for a string", applyError(t, "data: {a: [hunter2]}"), ".data.a: expected string, got "},
 		{"a string for a boolean", applyError(t, "immutable: hunter2"), ".immutable: expected boolean, got "},
 		{"a string for a map", applyError(t, "data: hunter2"), ".data: expected map, got "},
+		{"two lines for a map", applyError(t, `data: "two lines\nhunter2"`), ".data: expected map, got "},
 		{"an alias", bounds.CheckYAML([]byte("a: *hunter2")), "unknown anchor "},
 		{"a tag", yamlError(`a: !!int "two lines\nhunter2"`), "cannot decode !!str "},
 		{"a template", yamlError("a: {{hunter2}}"), "invalid map key: "},
@@ -48,5 +49,13 @@ func TestWhatALibraryQuotesIsWithheld(t *testing.T) {
 				t.Errorf("got %q, want %q and no value", got, tc.kept+"[withheld]")
 			}
 		})
+	}
+}
+
+func TestANumberThatDoesNotFitIsWithheld(t *testing.T) {
+	const value = "73915804"
+	message := fmt.Sprint(runtime.DecodeInto(scheme.Codecs.UniversalDeserializer(), []byte(`{"data": {"a": [73915804]}}`), &corev1.Secret{}))
+	if got := unquoted(message); !strings.Contains(message, value) || strings.Contains(got, value) {
+		t.Errorf("%q became %q", message, got)
 	}
 }

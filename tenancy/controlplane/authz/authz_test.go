@@ -16,7 +16,6 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/tenancy"
-	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
 	"github.com/warren-gateway/warren/tenancy/storage"
@@ -27,8 +26,8 @@ type change = func(*storage.Txn) error
 func newAuthorizer(t *testing.T, changes ...change) *Authorizer {
 	t.Helper()
 	data, index := storeWith(t, changes...), directory.New()
-	index.Follow(data, apiset.New())
-	return New(data, index)
+	index.Follow(data)
+	return New(index)
 }
 
 func workspace(id logicalcluster.Name, requiredGroups string, deleted *metav1.Time) change {
@@ -100,8 +99,11 @@ func TestWhomBindingsLetIn(t *testing.T) {
 		})
 	}
 	t.Run("a revoked grant", func(t *testing.T) {
+		data, index := storeWith(t, workspace("farm", "", nil), give("farm", "", rbacv1.UserKind, "ann", "cluster-admin")), directory.New()
+		index.Follow(data)
+		a := New(index)
 		before := a.CanAccess(a.directory.Cluster("farm"), person("ann"))
-		if _, err := a.store.Do(t.Context(), give("farm", "", rbacv1.UserKind, "ann", "view")); err != nil {
+		if _, err := data.Do(t.Context(), give("farm", "", rbacv1.UserKind, "ann", "view")); err != nil {
 			t.Fatal(err)
 		}
 		if after := a.CanAccess(a.directory.Cluster("farm"), person("ann")); !before || after {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/storage"
 	"github.com/warren-gateway/warren/test/testetcd"
@@ -19,7 +20,9 @@ import (
 // storeWith holds, in root, what no client could write.
 func storeWith(t *testing.T, writes ...func(*storage.Txn) error) *storage.Store {
 	t.Helper()
-	data, err := storage.Open(t.Context(), testetcd.Start(t), storage.Options{})
+	index := directory.New()
+	index.Serve(apiset.New())
+	data, err := storage.Open(t.Context(), testetcd.Start(t), storage.Options{Index: index.Index()})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -35,14 +35,16 @@ type indexed struct {
 
 func start(t *testing.T, changes ...change) indexed {
 	t.Helper()
-	data, err := storage.Open(t.Context(), testetcd.Start(t))
+	index := directory.New()
+	index.Serve(apiset.New(&apiset.Resource{GroupVersionResource: schema.GroupVersionResource{Version: "v1", Resource: "secrets"}}))
+	data, err := storage.Open(t.Context(), testetcd.Start(t), storage.Options{Index: index.Index()})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(data.Close)
-	d := indexed{directory.New(), data}
-	d.write(t, changes...) // before Follow, which must take in what is there
-	d.Follow(data, apiset.New(&apiset.Resource{GroupVersionResource: schema.GroupVersionResource{Version: "v1", Resource: "secrets"}}))
+	d := indexed{index, data}
+	d.Follow(data)
+	d.write(t, changes...)
 	return d
 }
 

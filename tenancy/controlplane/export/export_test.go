@@ -37,12 +37,13 @@ var (
 // newManager has only the core group built in.
 func newManager(t *testing.T) *Manager {
 	t.Helper()
-	data, err := storage.Open(t.Context(), testetcd.Start(t))
+	index := directory.New()
+	index.Serve(apiset.New(&apiset.Resource{GroupVersionResource: schema.GroupVersionResource{Version: "v1", Resource: "secrets"}}))
+	data, err := storage.Open(t.Context(), testetcd.Start(t), storage.Options{Index: index.Index()})
 	must(t, err)
 	t.Cleanup(data.Close)
-	index := directory.New()
-	index.Follow(data, apiset.New(&apiset.Resource{GroupVersionResource: schema.GroupVersionResource{Version: "v1", Resource: "secrets"}}))
-	return &Manager{Store: data, Directory: index, Authorizer: authz.New(data, index), Pins: &pin.Pins{Store: data, Directory: index}}
+	index.Follow(data)
+	return &Manager{Store: data, Directory: index, Authorizer: authz.New(index), Pins: &pin.Pins{Store: data, Directory: index}}
 }
 
 func must(t *testing.T, err error) {

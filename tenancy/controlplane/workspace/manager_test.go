@@ -34,12 +34,13 @@ var (
 // newManager has root and the built-in types.
 func newManager(t *testing.T) *Manager {
 	t.Helper()
-	data, err := storage.Open(t.Context(), testetcd.Start(t))
+	index := directory.New()
+	index.Serve(apiset.New())
+	data, err := storage.Open(t.Context(), testetcd.Start(t), storage.Options{Index: index.Index()})
 	must(t, err)
 	t.Cleanup(data.Close)
-	index := directory.New()
-	index.Follow(data, apiset.New())
-	m := &Manager{Store: data, Directory: index, Authorizer: authz.New(data, index), Pins: &pin.Pins{Store: data, Directory: index}}
+	index.Follow(data)
+	m := &Manager{Store: data, Directory: index, Authorizer: authz.New(index), Pins: &pin.Pins{Store: data, Directory: index}}
 	m.Exports = &export.Manager{Store: data, Directory: index, Authorizer: m.Authorizer, Pins: m.Pins}
 	must(t, m.Bootstrap(t.Context()))
 	return m

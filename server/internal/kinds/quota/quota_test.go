@@ -8,7 +8,7 @@ import (
 )
 
 func BenchmarkGuardCreateWithoutQuota(b *testing.B) {
-	data, err := storage.Open(b.Context(), testetcd.Start(b))
+	data, err := storage.Open(b.Context(), testetcd.Start(b), storage.Options{})
 	if err != nil {
 		b.Fatal(err)
 	}
