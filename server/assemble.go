@@ -33,6 +33,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/controlplane/pin"
 	"github.com/warren-gateway/warren/tenancy/controlplane/workspace"
 	"github.com/warren-gateway/warren/tenancy/storage"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 	"github.com/warren-gateway/warren/tenancy/storage/etcd"
 )
 
@@ -68,8 +69,11 @@ func (s *Server) startBackend(ctx context.Context) error {
 	return err
 }
 
+// wrapBackend lets tests make a real database fail.
+var wrapBackend = func(database backend.Backend) backend.Backend { return database }
+
 func (s *Server) openStore(ctx context.Context) (err error) {
-	s.store, err = storage.Open(ctx, s.backend, storage.Options{
+	s.store, err = storage.Open(ctx, wrapBackend(s.backend), storage.Options{
 		Shared: s.isReplica(), CacheBytes: s.options.CacheSize, MaxWorkspaceBytes: s.options.MaxStoredBytesPerWorkspace, Index: s.directory.Index(),
 		Encryption: storage.Encryption{Transformers: s.encryption.Transformers(), Fingerprint: s.encryption.Fingerprint},
 	})
@@ -78,6 +82,7 @@ func (s *Server) openStore(ctx context.Context) (err error) {
 	}
 	s.directory.Follow(s.store)
 	s.store.Register(s.metrics)
+	telemetry.RegisterCache(s.metrics, "encodings", s.store)
 	s.onClose(s.store.Close)
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+
+	"github.com/warren-gateway/warren/tenancy/lru"
 )
 
 const (
@@ -38,6 +40,8 @@ func newCached(record *Record, value []byte) *cached {
 	return &cached{record: record, value: value, slot: -1, bytes: int64(cap(value) + bytesPerCached)}
 }
 
+func (c *cached) derivedBytes() int { return int(c.bytes) - cap(c.value) - bytesPerCached }
+
 func (c *cached) touch() {
 	if !c.used.Load() { // a read does not contend with other readers
 		c.used.Store(true)
@@ -62,6 +66,8 @@ type cache struct {
 	mu    sync.Mutex
 	slots []*cached
 	bytes int64
+	// derived is the part of bytes that is not values.
+	derived lru.Usage
 	// replaced has the entries whose records are only in the history, oldest first. It may name some that have gone.
 	replaced      []*Record
 	replacedBytes int64
@@ -78,6 +84,7 @@ func (c *cache) add(entry *cached) *cached {
 	}
 	entry.record.cached.Store(entry)
 	entry.slot, c.slots, c.bytes = len(c.slots), append(c.slots, entry), c.bytes+entry.bytes
+	c.derived.Bytes += entry.derivedBytes()
 	if entry.touch(); entry.record.until.Load() != 0 {
 		c.markReplaced(entry)
 	}
@@ -92,9 +99,11 @@ func (c *cache) attach(entry *cached, added *derived, bytes int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	grown := int64(bytes + bytesPerDerived)
+	c.derived.Built++
 	if entry.bytes += grown; entry.slot < 0 {
 		return
 	}
+	c.derived.Bytes += int(grown)
 	if c.bytes += grown; entry.replaced {
 		c.replacedBytes += grown
 	}
@@ -137,6 +146,7 @@ func (c *cache) remove(entry *cached) {
 	if c.bytes -= entry.bytes; entry.replaced {
 		c.replacedBytes -= entry.bytes
 	}
+	c.derived.Bytes -= entry.derivedBytes()
 	entry.slot = -1
 	entry.record.cached.Store(nil)
 }
@@ -145,4 +155,11 @@ func (c *cache) size() int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.bytes
+}
+
+// Usage is that of the encodings, and all else that is derived from values.
+func (s *Store) Usage() lru.Usage {
+	s.cache.mu.Lock()
+	defer s.cache.mu.Unlock()
+	return s.cache.derived
 }

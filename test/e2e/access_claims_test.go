@@ -154,13 +154,14 @@ func TestAWatchOnAClaimFollowsLabelsAndConsent(t *testing.T) {
 		}
 
 		claimReplace(t, r.consumer, accessBindings)
-		accessExpired(t, workspace+": withdrawing consent", watch)
 		if workspace == "*" {
-			watch = accessWatch(t, view, accessMaps)
+			apiEvents(t, watch, "DELETED plans")
+		} else {
+			accessExpired(t, "withdrawing consent", watch)
 		}
 		claimReplace(t, r.consumer, accessBindings, claimAnswer("resource: configmaps", claimAll))
 		if workspace == "*" {
-			accessExpired(t, "giving consent", watch)
+			apiEvents(t, watch, "ADDED plans")
 		}
 		watch = accessWatch(t, view, accessMaps)
 		claimReplace(t, r.provider, accessExports)
@@ -171,7 +172,11 @@ func TestAWatchOnAClaimFollowsLabelsAndConsent(t *testing.T) {
 		r.view(r.consumer.ID).Await(t, plans, http.StatusOK)
 		watch = accessWatch(t, view, accessMaps)
 		accessDelete(t, r.consumer.Client, accessBindings+"/wildwest")
-		accessExpired(t, workspace+": unbinding", watch)
+		if workspace == "*" {
+			apiEvents(t, watch, "DELETED plans")
+		} else {
+			accessExpired(t, "unbinding", watch)
+		}
 	}
 }
 

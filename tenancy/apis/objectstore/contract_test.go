@@ -26,6 +26,8 @@ import (
 //   - RunTestStats
 //   - RunTestCompactRevision
 //   - RunOptionalTestProgressNotify
+//
+// RunTestDelayedWatchDelivery wants each watch to buffer ten decoded objects, which a tenant could fill memory with.
 func TestTheStockStorageContract(t *testing.T) {
 	plain := map[string]func(context.Context, *testing.T, storage.Interface){
 		"CreateWithTTL":                              stock.RunTestCreateWithTTL,
