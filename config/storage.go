@@ -26,6 +26,8 @@ type Storage struct {
 	EmbeddedEtcdQuotaBackendBytes int64
 	// CacheSize is how many bytes objects' values, their encodings and the watches' history may take in memory.
 	CacheSize int64
+	// UnsharedDatabase lets one workspace's replaced values fill the database.
+	UnsharedDatabase bool
 }
 
 func (s *Storage) flags() *pflag.FlagSet {
@@ -35,6 +37,7 @@ func (s *Storage) flags() *pflag.FlagSet {
 	flags.Int64Var(&s.EmbeddedEtcdQuotaBackendBytes, "embedded-etcd-quota-backend-bytes", DefaultQuotaBytes, "`bytes` that the embedded etcd's database may take")
 	s.CacheSize = DefaultCacheBytes
 	flags.Var((*quantity)(&s.CacheSize), "cache-size", "`quantity` of memory for objects, their encodings and the history of watches; others are read from the database")
+	flags.BoolVar(&s.UnsharedDatabase, "unshared-database", false, "let one workspace fill the database by rewriting its objects, where it would get 429 at its share")
 	return flags
 }
 

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	corev1 "k8s.io/api/core/v1"
@@ -136,7 +137,10 @@ func (s *Store) fetch(records []*Record) ([]*cached, error) {
 		return s.fetch(records)
 	}
 	if err != nil {
-		return nil, s.explain(err, s.unreachable)
+		if err = s.explain(err, s.unreachable); !errors.Is(err, ErrReplaced) {
+			s.failedRead.Store(new(time.Now()))
+		}
+		return nil, err
 	}
 	held := make([]*cached, len(records))
 	for i, entry := range entries {
@@ -150,6 +154,14 @@ func (s *Store) fetch(records []*Record) ([]*cached, error) {
 		held[i] = s.cache.add(newCached(records[i], value))
 	}
 	return held, nil
+}
+
+// RecentFailure returns an error if the backend has failed to give any value within the last second.
+func (s *Store) RecentFailure() error {
+	if at := s.failedRead.Load(); at != nil && time.Since(*at) < time.Second {
+		return s.unreachable(errors.New("a stored value could not be read"))
+	}
+	return nil
 }
 
 // batchBytes is about as much as one read from the backend brings.

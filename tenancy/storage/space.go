@@ -138,7 +138,7 @@ func (s *Store) GuardSpace(cluster logicalcluster.Name, bytes int, deleting bool
 	if tenant == cluster && own == ofTree {
 		own = 0 // it is alone in its tree
 	}
-	if quota == 0 || free >= 0 && (ofTree <= quota/modestShare || own+ofTree <= free) {
+	if quota == 0 || free >= 0 && (s.options.NoShares || ofTree <= quota/modestShare || own+ofTree <= free) {
 		return nil
 	}
 	if extra := (account{cluster: tenant, extra: true}); deleting && p.held(extra) < quota/deletingShare {

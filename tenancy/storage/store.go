@@ -18,6 +18,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 
@@ -35,6 +36,8 @@ type Options struct {
 	CacheBytes int64
 	// MaxWorkspaceBytes bounds what one workspace stores.
 	MaxWorkspaceBytes int64
+	// NoShares lets one workspace's replaced values fill the backend.
+	NoShares bool
 	// Index is the empty form of the index that each Snapshot has.
 	Index Index
 }
@@ -60,8 +63,9 @@ type Store struct {
 	// rewound wakes the applier when the backend's revision has gone back.
 	rewound chan struct{}
 
-	damaged atomic.Int64
-	metrics metrics
+	damaged    atomic.Int64
+	failedRead atomic.Pointer[time.Time]
+	metrics    metrics
 
 	life    context.Context
 	stop    context.CancelFunc

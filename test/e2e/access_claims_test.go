@@ -154,9 +154,7 @@ func TestAWatchOnAClaimFollowsLabelsAndConsent(t *testing.T) {
 		}
 
 		claimReplace(t, r.consumer, accessBindings)
-		if workspace == "*" {
-			apiEvents(t, watch, "DELETED plans")
-		} else {
+		if apiEvents(t, watch, "DELETED plans"); workspace != "*" {
 			accessExpired(t, "withdrawing consent", watch)
 		}
 		claimReplace(t, r.consumer, accessBindings, claimAnswer("resource: configmaps", claimAll))
@@ -172,9 +170,7 @@ func TestAWatchOnAClaimFollowsLabelsAndConsent(t *testing.T) {
 		r.view(r.consumer.ID).Await(t, plans, http.StatusOK)
 		watch = accessWatch(t, view, accessMaps)
 		accessDelete(t, r.consumer.Client, accessBindings+"/wildwest")
-		if workspace == "*" {
-			apiEvents(t, watch, "DELETED plans")
-		} else {
+		if apiEvents(t, watch, "DELETED plans"); workspace != "*" {
 			accessExpired(t, "unbinding", watch)
 		}
 	}

@@ -111,7 +111,8 @@ func TestMetricsFollowWhatHappens(t *testing.T) {
 	webhookRegister(t, home, webhookValidating, "broken", admissionConfigMaps, backend.byURL("/fail"))
 	metricsRise(t, s.Client, func() { webhookPost(t, home, "failed") }, `warren_webhook_failures_total{type="admission"}`)
 
-	// A restart empties the history, and here shuts the way to loopback.
+	// A restart after compaction empties the history, and here shuts the way to loopback.
+	s.At("").Do(t, http.MethodPost, "/compact", nil).Expect(t, http.StatusOK)
 	s.Restart(t, testserver.WithOptions(func(o *server.Options) { o.EgressAllow = nil }))
 	accessExpired(t, "an old version", home.Watch(t, accessMaps+"?watch=true&resourceVersion=2"))
 	is("warren_watch_expirations_total", 1)

@@ -121,6 +121,9 @@ func TestReplacedValuesHaveAShareOfTheDatabase(t *testing.T) {
 
 	running.At("").Do(t, http.MethodPost, "/compact", nil).Expect(t, http.StatusOK)
 	patch(busy)(-1).Expect(t, http.StatusOK)
+
+	running.Restart(t, testserver.WithOptions(func(o *server.Options) { o.UnsharedDatabase = true }))
+	untilRefused(t, patch(busy)).Expect(t, http.StatusInsufficientStorage)
 }
 
 func TestDeletingWorksWhileTheDatabaseIsFull(t *testing.T) {

@@ -1,6 +1,7 @@
 package handler
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -30,8 +31,13 @@ func (h *Handler) requireService(w http.ResponseWriter, r *http.Request, next ht
 	return nil
 }
 
-func requireAccess(w http.ResponseWriter, r *http.Request, next http.Handler) error {
-	return passUnless(enter(r.Context(), destination.From(r.Context())), w, r, next)
+func (h *Handler) requireAccess(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	refusal := enter(r.Context(), destination.From(r.Context()))
+	if refusal != nil {
+		// The caller's grant may be what could not be read. A missing workspace gets the same answer, so this shows nothing.
+		refusal = cmp.Or(h.Store.RecentFailure(), refusal)
+	}
+	return passUnless(refusal, w, r, next)
 }
 
 // serveDocuments answers the requests that are not for a resource.
