@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -22,9 +21,7 @@ import (
 // cluster is the part of a backend that the embedded and an external etcd have in common.
 type cluster struct {
 	client *clientv3.Client
-	// watcher has a stream of its own, as etcd reports no progress on one where any watch is ahead of it.
-	watcher clientv3.Watcher
-	leases  leases
+	leases leases
 }
 
 func (*cluster) String() string { return "etcd" }
@@ -68,6 +65,15 @@ func classify(err error) error {
 
 // Commit is as in [backend.Backend].
 func (c *cluster) Commit(ctx context.Context, transaction backend.Transaction) (backend.Outcome, error) {
+	outcome, err := c.commit(ctx, transaction)
+	if errors.Is(err, rpctypes.ErrLeaseNotFound) { // as after a restore; etcd has then written nothing
+		c.leases.forget()
+		return c.commit(ctx, transaction)
+	}
+	return outcome, err
+}
+
+func (c *cluster) commit(ctx context.Context, transaction backend.Transaction) (backend.Outcome, error) {
 	conditions := make([]clientv3.Cmp, 0, len(transaction.Expected)+len(transaction.Unchanged))
 	for key, revision := range transaction.Expected {
 		conditions = append(conditions, clientv3.Compare(clientv3.ModRevision(key), "=", revision))
@@ -113,12 +119,12 @@ func addEntry(revisions []backend.Revision, entry backend.Entry) []backend.Revis
 	return revisions
 }
 
-// Follow is as in [backend.Backend].
-func (c *cluster) Follow(ctx context.Context, after int64, apply func([]backend.Revision) error) error {
+// follow is [backend.Backend.Follow] on a stream of watches.
+func follow(ctx context.Context, watcher clientv3.Watcher, after int64, apply func([]backend.Revision) error) error {
 	// A member that has lost its cluster ends the watch, which can then move to another.
 	watching, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
-	for reply := range c.watcher.Watch(watching, backend.Prefix, clientv3.WithPrefix(), clientv3.WithRev(after+1), clientv3.WithFragment()) {
+	for reply := range watcher.Watch(watching, backend.Prefix, clientv3.WithPrefix(), clientv3.WithRev(after+1), clientv3.WithFragment()) {
 		if err := reply.Err(); err != nil {
 			return classify(err)
 		}
@@ -136,9 +142,8 @@ func (c *cluster) Follow(ctx context.Context, after int64, apply func([]backend.
 	return cmp.Or(ctx.Err(), backend.ErrUnavailable)
 }
 
-// Hurry is as in [backend.Backend].
-func (c *cluster) Hurry(ctx context.Context) {
-	_ = c.watcher.RequestProgress(clientv3.WithRequireLeader(ctx)) // it is asked again if this comes to nothing
+func askForProgress(ctx context.Context, watcher clientv3.Watcher) {
+	_ = watcher.RequestProgress(clientv3.WithRequireLeader(ctx)) // it is asked again if this comes to nothing
 }
 
 // Compact is as in [backend.Backend].
@@ -152,38 +157,6 @@ func (c *cluster) Compact(ctx context.Context, revision int64) error {
 	return err
 }
 
-// maxKeysPerLease keeps an expiry, which is one revision, small.
-const maxKeysPerLease = 1000
-
-// leases shares one etcd lease among the keys written at about the same time.
-type leases struct {
-	mu    sync.Mutex
-	id    clientv3.LeaseID
-	ttl   time.Duration
-	until time.Time
-	keys  int
-}
-
-func (l *leases) get(ctx context.Context, etcd clientv3.Lease, ttl time.Duration) (clientv3.LeaseID, error) {
-	if ttl == 0 {
-		return clientv3.NoLease, nil
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if ttl != l.ttl || time.Now().After(l.until) || l.keys == maxKeysPerLease {
-		slack := min(ttl/20, time.Minute)
-		granted, err := ask(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
-			return etcd.Grant(ctx, int64((ttl + slack).Seconds()))
-		})
-		if err != nil {
-			return clientv3.NoLease, err
-		}
-		l.id, l.ttl, l.until, l.keys = granted.ID, ttl, time.Now().Add(slack), 0
-	}
-	l.keys++
-	return l.id, nil
-}
-
 // entryAmong returns the entry of a key that was asked for alone.
 func entryAmong(found []*mvccpb.KeyValue, key string) backend.Entry {
 	if len(found) == 0 {
@@ -194,14 +167,16 @@ func entryAmong(found []*mvccpb.KeyValue, key string) backend.Entry {
 
 // disarm lifts the alarm by which a full etcd refuses writes.
 func (c *cluster) disarm(ctx context.Context) error {
-	alarms, err := c.client.AlarmList(ctx)
+	alarms, err := ask(ctx, c.client.AlarmList)
 	if err != nil {
-		return classify(err)
+		return err
 	}
 	for _, alarm := range alarms.Alarms {
 		if alarm.Alarm == etcdserverpb.AlarmType_NOSPACE {
-			if _, err := c.client.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm)); err != nil {
-				return classify(err)
+			if _, err := ask(ctx, func(ctx context.Context) (*clientv3.AlarmResponse, error) {
+				return c.client.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm))
+			}); err != nil {
+				return err
 			}
 		}
 	}

@@ -11,27 +11,36 @@ import (
 	"time"
 
 	"go.etcd.io/bbolt"
+	bbolterrors "go.etcd.io/bbolt/errors"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// neededFreeBytes is two of the files that etcd sets aside for its log.
-const neededFreeBytes = 128 << 20
+// logFileBytes is the size of a file of etcd's log. It sets the next one aside, and ends the process if it has none when it needs it.
+const logFileBytes = 64 << 20
 
-var errDamaged = errors.New("its data is damaged")
+var (
+	errDamaged  = errors.New("its data is damaged")
+	errDiskFull = fmt.Errorf("the disk is full: free at least %d MiB on it, and start again", 2*logFileBytes>>20)
+)
+
+// lacksRoom reports whether a directory's disk is known to have less than some bytes free.
+func lacksRoom(dir string, bytes uint64) bool {
+	var disk unix.Statfs_t
+	return unix.Statfs(dir, &disk) == nil && disk.Bavail*uint64(disk.Bsize) < bytes
+}
 
 const restoreAdvice = "make a new root directory from a backup, with `warren snapshot restore`"
 
 // explainStart names the cause of a failed start. etcd reports a full disk as a log that cannot be repaired.
 func explainStart(dir string, err error) error {
-	var disk unix.Statfs_t
 	switch {
 	case errors.Is(err, context.Canceled), errors.Is(err, fs.ErrPermission):
 		return err
-	case errors.Is(err, unix.ENOSPC), unix.Statfs(dir, &disk) == nil && disk.Bavail*uint64(disk.Bsize) < neededFreeBytes:
-		return fmt.Errorf("the disk is full: free at least %d MiB on it, and start again", neededFreeBytes>>20)
+	case errors.Is(err, unix.ENOSPC), lacksRoom(dir, 2*logFileBytes):
+		return errDiskFull
 	case errors.Is(err, errDamaged):
 		return fmt.Errorf("%w; if %q or the log beside it is lost, %s", err, datadir.ToBackendFileName(dir), restoreAdvice)
 	}
@@ -45,13 +54,34 @@ func checkDatabase(file string) (err error) {
 		if reason := recover(); reason != nil {
 			err = fmt.Errorf("%v", reason)
 		}
-		if err != nil && !errors.Is(err, fs.ErrPermission) {
+		switch {
+		case err == nil:
+		case errors.Is(err, bbolterrors.ErrTimeout):
+			err = fmt.Errorf("another process is using the database file %q", file)
+		case errors.Is(err, fs.ErrPermission), errors.Is(err, unix.ENOMEM), errors.Is(err, unix.EMFILE):
+			err = fmt.Errorf("cannot open the database file %q: %w", file, err)
+		default:
 			err = fmt.Errorf("the database file %q is damaged (%.200w): %s", file, err, restoreAdvice)
 		}
 	}()
+	if err := checkPages(file); err != nil {
+		return err
+	}
+	// Listing the free pages finds those that are used twice. It is safe only once all can be read.
+	database, err := bbolt.Open(file, 0o600, &bbolt.Options{ReadOnly: true, Timeout: time.Second, PreLoadFreelist: true})
+	if err != nil {
+		return err
+	}
+	return database.Close()
+}
+
+func checkPages(file string) error {
 	info, err := os.Stat(file)
 	if err != nil {
 		return err
+	}
+	if info.Size() == 0 {
+		return errors.New("it is empty")
 	}
 	database, err := bbolt.Open(file, 0o600, &bbolt.Options{ReadOnly: true, Timeout: time.Second})
 	if err != nil {
@@ -62,7 +92,13 @@ func checkDatabase(file string) (err error) {
 		if tx.Size() > info.Size() {
 			return fmt.Errorf("it has %d of its %d bytes", info.Size(), tx.Size())
 		}
-		return tx.ForEach(checkBucket)
+		if err := tx.ForEach(checkBucket); err != nil {
+			return err
+		}
+		if all := tx.Cursor().Bucket().Stats(); int64(all.BranchAlloc+all.LeafAlloc) > tx.Size() {
+			return errors.New("its pages claim more room than it has")
+		}
+		return nil
 	})
 }
 

@@ -108,8 +108,11 @@ func (e *Embedded) Follow(ctx context.Context, after int64, apply func([]backend
 		}
 		after = last
 	}
-	return e.cluster.Follow(ctx, after, apply)
+	return follow(ctx, e.client.Watcher, after, apply)
 }
+
+// Hurry is as in [backend.Backend].
+func (e *Embedded) Hurry(ctx context.Context) { askForProgress(ctx, e.client.Watcher) }
 
 // revisions returns those after one, up to and with the last.
 func (e *Embedded) revisions(after, last int64) (revisions []backend.Revision, err error) {

@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,6 +48,9 @@ func Start(ctx context.Context, dir string, quotaBytes int64) (*Embedded, error)
 	if err := createIfMissing(ctx, dir); err != nil {
 		return nil, fmt.Errorf("cannot create etcd's data in %q: %w", dir, explainStart(dir, err))
 	}
+	if lacksRoom(dir, logFileBytes) {
+		return nil, fmt.Errorf("cannot start etcd in %q: %w", dir, errDiskFull)
+	}
 	if err := checkDatabase(datadir.ToBackendFileName(dir)); err != nil {
 		return nil, err
 	}
@@ -55,7 +59,7 @@ func Start(ctx context.Context, dir string, quotaBytes int64) (*Embedded, error)
 		return nil, fmt.Errorf("cannot start etcd in %q: %w", dir, explainStart(dir, err))
 	}
 	client := v3client.New(member.Server)
-	e := &Embedded{cluster: cluster{client: client, watcher: client.Watcher}, member: member, quotaBytes: quotaBytes}
+	e := &Embedded{cluster: cluster{client: client}, member: member, quotaBytes: quotaBytes}
 	if len(member.Server.Alarms()) > 0 { // from a release that let etcd keep the quota
 		if err := e.disarm(ctx); err != nil {
 			e.Close()
@@ -152,5 +156,12 @@ func memberConfig(dir string, logger *zap.Logger) *embed.Config {
 // an embedded member does not have, and puts its errors in the server's log.
 func errorLogger() *zap.Logger {
 	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"})
-	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(klog.NewStandardLogger("ERROR").Writer()), zap.ErrorLevel))
+	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(errorLog{}), zap.ErrorLevel))
+}
+
+type errorLog struct{}
+
+func (errorLog) Write(line []byte) (int, error) {
+	klog.ErrorS(nil, "The embedded etcd reports an error", "report", strings.TrimSpace(string(line)))
+	return len(line), nil
 }

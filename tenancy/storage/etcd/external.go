@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
@@ -24,8 +26,11 @@ import (
 
 const (
 	connectTimeout = 20 * time.Second
+	// memberPatience is how long a member has to show that it is there.
+	memberPatience   = 3 * time.Second
+	progressInterval = time.Second
 	// maxReplyBytes makes a page that is too large fail, so that a smaller one is asked for.
-	maxReplyBytes = 128 << 20
+	maxReplyBytes = 32 << 20
 	// maxTxnOps is etcd's default.
 	maxTxnOps = 128
 	// defaultQuotaBytes is etcd's. Before 3.6 it does not tell its own.
@@ -37,6 +42,8 @@ type External struct {
 	cluster
 	// compacted is the oldest revision that was readable when last asked.
 	compacted atomic.Int64
+	// followers has the [clientv3.Watcher] of each as a key.
+	followers sync.Map
 }
 
 var _ backend.Backend = (*External)(nil)
@@ -69,15 +76,18 @@ func Connect(ctx context.Context, options config.Replica) (*External, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	// The bare call keeps gRPC's account of why no connection could be made.
-	if _, err := etcdserverpb.NewKVClient(client.ActiveConnection()).Range(ctx, &etcdserverpb.RangeRequest{Key: []byte(backend.Prefix)}, grpc.WaitForReady(true)); err != nil {
+	if _, err := ask(ctx, func(ctx context.Context) (*etcdserverpb.RangeResponse, error) {
+		reply, err := etcdserverpb.NewKVClient(client.ActiveConnection()).Range(ctx, &etcdserverpb.RangeRequest{Key: []byte(backend.Prefix)}, grpc.WaitForReady(true))
+		return reply, rpctypes.Error(err)
+	}); err != nil {
 		_ = client.Close() // it has no connection to lose
 		return nil, fmt.Errorf("etcd at %s does not answer: %w", strings.Join(options.EtcdServers, ", "), err)
 	}
-	return &External{cluster: cluster{client: client, watcher: clientv3.NewWatcher(client)}}, nil
+	return &External{cluster: cluster{client: client}}, nil
 }
 
 // Close drops the connections.
-func (e *External) Close() error { return errors.Join(e.watcher.Close(), e.client.Close()) }
+func (e *External) Close() error { return e.client.Close() }
 
 func (e *External) get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
 	return ask(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) { return e.client.Get(ctx, key, options...) })
@@ -126,6 +136,33 @@ func (e *External) Latest(ctx context.Context) (int64, error) {
 	return reply.Header.Revision, nil
 }
 
+// Follow keeps asking for progress. An idle follower would otherwise seem to lag by
+// all that other programs write, and could not resume once that has been compacted.
+func (e *External) Follow(ctx context.Context, after int64, apply func([]backend.Revision) error) error {
+	// The stream is this follower's alone. etcd reports no progress on one where any watch is
+	// ahead of it, and the progress of an earlier watch would have this one skip revisions.
+	watcher := clientv3.NewWatcher(e.client)
+	defer watcher.Close()
+	e.followers.Store(watcher, nil)
+	defer e.followers.Delete(watcher)
+
+	ctx, cancel := context.WithCancel(ctx)
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	defer cancel()
+	asking.Go(func() {
+		wait.UntilWithContext(ctx, func(ctx context.Context) { askForProgress(ctx, watcher) }, progressInterval)
+	})
+	return follow(ctx, watcher, after, apply)
+}
+
+// Hurry is as in [backend.Backend].
+func (e *External) Hurry(ctx context.Context) {
+	for watcher := range e.followers.Range {
+		askForProgress(ctx, watcher.(clientv3.Watcher))
+	}
+}
+
 // Status leaves a tenth of etcd's quota for deletions, as a full etcd takes no put.
 func (e *External) Status(ctx context.Context) (backend.Status, error) {
 	state, err := ask(ctx, func(ctx context.Context) (*etcdserverpb.StatusResponse, error) {
@@ -168,12 +205,25 @@ func (e *External) oldest(ctx context.Context, latest int64) (int64, error) {
 	return low, nil
 }
 
-// Reclaim defragments one member after another, each of which answers nothing meanwhile.
+// Reclaim defragments one member after another, each of which answers nothing
+// meanwhile. One that is away does not keep the others from taking writes again.
 func (e *External) Reclaim(ctx context.Context) error {
+	var failures error
 	for _, member := range e.client.Endpoints() {
-		if _, err := e.client.Defragment(ctx, member); err != nil {
-			return fmt.Errorf("defragmenting %s: %w", member, classify(err))
+		if err := e.defragment(ctx, member); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("defragmenting %s: %w", member, classify(err)))
 		}
 	}
-	return e.disarm(ctx)
+	return errors.Join(failures, e.disarm(ctx))
+}
+
+// defragment first sees that the member is there, as the client would wait for it without end.
+func (e *External) defragment(ctx context.Context, member string) error {
+	brief, cancel := context.WithTimeout(ctx, memberPatience)
+	defer cancel()
+	_, err := e.client.Status(brief, member)
+	if err == nil {
+		_, err = e.client.Defragment(ctx, member)
+	}
+	return err
 }

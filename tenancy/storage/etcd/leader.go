@@ -18,6 +18,8 @@ const (
 	// leaseSeconds is how long the controllers rest after their replica dies.
 	leaseSeconds = 5
 	electionRest = 500 * time.Millisecond
+	// standbyPatience bounds a watch on the leader's key, which misses its deletion if etcd is restored to an earlier revision.
+	standbyPatience = 2 * time.Second
 )
 
 // Lead is as in [backend.Backend].
@@ -35,7 +37,13 @@ func (c *cluster) Lead(ctx context.Context, note string, work func(context.Conte
 }
 
 func serveTerm(ctx context.Context, client *clientv3.Client, note string, work func(context.Context)) error {
-	session, err := concurrency.NewSession(client, concurrency.WithTTL(leaseSeconds), concurrency.WithContext(ctx))
+	lease, err := ask(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
+		return client.Grant(ctx, leaseSeconds)
+	})
+	if err != nil {
+		return err
+	}
+	session, err := concurrency.NewSession(client, concurrency.WithLease(lease.ID), concurrency.WithContext(ctx))
 	if err != nil {
 		return err
 	}
@@ -44,18 +52,22 @@ func serveTerm(ctx context.Context, client *clientv3.Client, note string, work f
 		session.Orphan()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
-		_, _ = client.Revoke(ctx, session.Lease())
+		_, _ = ask(ctx, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) { return client.Revoke(ctx, lease.ID) })
 	}()
 	term := session.Ctx()
 
 	// The library's Campaign is not used: once cancelled it resigns without a
 	// deadline, and would hold up a shutdown for as long as etcd is away.
-	key := fmt.Sprintf("%s%x", candidates, session.Lease())
-	if _, err := client.Put(term, key, note, clientv3.WithLease(session.Lease())); err != nil {
+	key := fmt.Sprintf("%s%x", candidates, lease.ID)
+	if _, err := ask(term, func(ctx context.Context) (*clientv3.PutResponse, error) {
+		return client.Put(ctx, key, note, clientv3.WithLease(lease.ID))
+	}); err != nil {
 		return err
 	}
 	for {
-		oldest, err := client.Get(term, candidates, clientv3.WithFirstCreate()...)
+		oldest, err := ask(term, func(ctx context.Context) (*clientv3.GetResponse, error) {
+			return client.Get(ctx, candidates, clientv3.WithFirstCreate()...)
+		})
 		if err != nil || len(oldest.Kvs) == 0 {
 			return err
 		}
@@ -68,7 +80,7 @@ func serveTerm(ctx context.Context, client *clientv3.Client, note string, work f
 }
 
 func awaitChange(ctx context.Context, client clientv3.Watcher, key string, after int64) {
-	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
+	ctx, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), standbyPatience)
 	defer cancel()
 	<-client.Watch(ctx, key, clientv3.WithRev(after+1))
 }
