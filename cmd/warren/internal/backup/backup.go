@@ -91,6 +91,13 @@ func Restore(file, rootDirectory string) (err error) {
 	if _, err := os.Stat(dir.Path(rootdir.Etcd)); err == nil {
 		return fmt.Errorf("%q has data already: restore into a new --root-directory", rootDirectory)
 	}
+	owner, err := os.Stat(rootDirectory)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		err = errors.Join(err, handBack(rootDirectory, owner, append([]string{rootdir.Lock, rootdir.Etcd}, credentialFiles...)...))
+	}()
 
 	staging, err := os.MkdirTemp(rootDirectory, ".restore-")
 	if err != nil {

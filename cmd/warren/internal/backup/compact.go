@@ -5,10 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"k8s.io/client-go/discovery"
@@ -22,13 +20,11 @@ import (
 // Compact frees the space of past revisions of the server in a root directory, and returns the database's
 // size before and after. If that server is running, it is asked to do so through what connect returns.
 func Compact(ctx context.Context, rootDirectory string, connect func() (*rest.Config, error)) (before, after int64, err error) {
-	owner, err := os.Stat(filepath.Join(rootDirectory, rootdir.Kubeconfig))
-	_, noData := os.Stat(filepath.Join(rootDirectory, rootdir.Etcd))
-	if err != nil && noData != nil {
-		return 0, 0, fmt.Errorf("%q is not the root directory of a server: %w", rootDirectory, noData)
-	}
-	if noData == nil {
-		owner, _ = os.Stat(filepath.Join(rootDirectory, rootdir.Etcd))
+	owner, noData := os.Stat(filepath.Join(rootDirectory, rootdir.Etcd))
+	if noData != nil { // as for a replica
+		if owner, err = os.Stat(filepath.Join(rootDirectory, rootdir.Kubeconfig)); err != nil {
+			return 0, 0, fmt.Errorf("%q is not the root directory of a server: %w", rootDirectory, noData)
+		}
 	}
 	dir, err := rootdir.Open(rootDirectory)
 	if errors.Is(err, rootdir.ErrInUse) {
@@ -36,7 +32,7 @@ func Compact(ctx context.Context, rootDirectory string, connect func() (*rest.Co
 	} else if err != nil {
 		return 0, 0, err
 	}
-	defer func() { err = errors.Join(err, handBack(rootDirectory, owner), dir.Close()) }()
+	defer func() { err = errors.Join(err, handBack(rootDirectory, owner, rootdir.Lock, rootdir.Etcd), dir.Close()) }()
 	if noData != nil {
 		return 0, 0, fmt.Errorf("%q is not the root directory of a server with an embedded etcd, or of one that is running", rootDirectory)
 	}
@@ -50,28 +46,6 @@ func Compact(ctx context.Context, rootDirectory string, connect func() (*rest.Co
 		return 0, 0, err
 	}
 	return backend.Reclaim(ctx, embedded, latest)
-}
-
-// handBack gives the files that root has made to the owner of the server's data, who could not open them.
-func handBack(rootDirectory string, data fs.FileInfo) error {
-	owner, ok := data.Sys().(*syscall.Stat_t)
-	if !ok || os.Geteuid() != 0 || owner.Uid == 0 {
-		return nil
-	}
-	root, err := os.OpenRoot(rootDirectory) // so that no link of the owner's leads root elsewhere
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return errors.Join(root.Lchown(rootdir.Lock, int(owner.Uid), int(owner.Gid)), fs.WalkDir(root.FS(), rootdir.Etcd, func(name string, _ fs.DirEntry, err error) error {
-		if err == nil {
-			err = root.Lchown(name, int(owner.Uid), int(owner.Gid))
-		}
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-		return err
-	}))
 }
 
 func compactRunning(ctx context.Context, connect func() (*rest.Config, error)) (before, after int64, err error) {
