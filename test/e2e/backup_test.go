@@ -5,11 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/warren-gateway/warren/test/testserver"
@@ -85,25 +82,4 @@ func TestASnapshotRestoresDataAndCredentials(t *testing.T) {
 		home.Get(t, testserver.ConfigMapsPath+"?resourceVersionMatch=Exact&resourceVersion="+version).Expect(t, http.StatusGone)
 	}
 	home.CreateConfigMap(t, "new")
-}
-
-func TestAFullEtcdSaysSoAndCompactRecoversIt(t *testing.T) {
-	t.Parallel()
-	dir, quota := t.TempDir(), "--embedded-etcd-quota-backend-bytes=8000000"
-	process, server := testserver.StartProcess(t, dir, quota)
-	path := server.Root().CreateConfigMap(t, "large")
-	var last *testserver.Response
-	for letter := 0; letter < 200 && (last == nil || last.Code == http.StatusOK); letter++ {
-		last = server.Root().Do(t, http.MethodPut, path, corev1.ConfigMap{
-			ObjectMeta: metav1.ObjectMeta{Name: "large"}, Data: map[string]string{"text": strings.Repeat(string(rune('a'+letter%26)), 900_000)},
-		})
-	}
-	wantText(t, last.Expect(t, http.StatusInsufficientStorage).Status(t).Message, "quota", "warren compact")
-	wantText(t, runWarren(t, 1, "compact", "--root-directory", dir), "another server")
-	process.Stop(t, syscall.SIGTERM)
-
-	runWarren(t, 0, "compact", "--root-directory", dir)
-	_, server = testserver.StartProcess(t, dir, quota)
-	server.Root().Get(t, path).Expect(t, http.StatusOK)
-	server.Root().CreateConfigMap(t, "after")
 }

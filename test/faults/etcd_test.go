@@ -62,36 +62,55 @@ func freeAddress(t testing.TB) string {
 
 // member is one etcd process.
 type member struct {
-	address, configFile string
-	process             *exec.Cmd
+	name, address, configFile, dataDir string
+	// peerURL is where the other members reach it.
+	peerURL string
+	process *exec.Cmd
 }
 
 // startEtcd runs a cluster. extra is added to each member's configuration file.
 func startEtcd(t *testing.T, size int, scheme, extra string) []*member {
 	t.Helper()
-	members, peers, named := make([]*member, size), make([]string, size), make([]string, size)
-	for i := range members {
-		peers[i] = "http://" + freeAddress(t)
-		named[i] = fmt.Sprintf("m%d=%s", i, peers[i])
-	}
+	return startEtcdBehind(t, size, scheme, extra, func(listensAt string) string { return listensAt })
+}
+
+// startEtcdBehind is startEtcd for members that reach each other at the URLs that front returns.
+func startEtcdBehind(t *testing.T, size int, scheme, extra string, front func(listensAt string) string) []*member {
+	t.Helper()
+	members, listensAt, named := make([]*member, size), make([]string, size), make([]string, size)
 	for i := range members {
 		dir := t.TempDir()
-		m := &member{address: freeAddress(t), configFile: filepath.Join(dir, "etcd.yaml")}
+		listensAt[i] = "http://" + freeAddress(t)
+		members[i] = &member{
+			name: fmt.Sprint("m", i), address: freeAddress(t), peerURL: front(listensAt[i]),
+			configFile: filepath.Join(dir, "etcd.yaml"), dataDir: filepath.Join(dir, "data"),
+		}
+		named[i] = members[i].name + "=" + members[i].peerURL
+	}
+	for i, m := range members {
 		must(t, os.WriteFile(m.configFile, fmt.Appendf(nil, `
-name: m%d
+name: %s
 data-dir: %q
 listen-client-urls: %[3]s
 advertise-client-urls: %[3]s
-listen-peer-urls: %[4]s
-initial-advertise-peer-urls: %[4]s
+listen-peer-urls: %s
+initial-advertise-peer-urls: %s
 initial-cluster: %s
 log-level: fatal
-%s`, i, filepath.Join(dir, "data"), scheme+"://"+m.address, peers[i], strings.Join(named, ","), extra), 0o600))
+%s`, m.name, m.dataDir, scheme+"://"+m.address, listensAt[i], m.peerURL, strings.Join(named, ","), extra), 0o600))
 		m.start(t)
 		t.Cleanup(m.kill)
-		members[i] = m
 	}
 	return members
+}
+
+// dial returns a client of this member alone, as another program would have.
+func (m *member) dial(t testing.TB) *clientv3.Client {
+	t.Helper()
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{m.address}, Logger: zap.NewNop()})
+	must(t, err)
+	t.Cleanup(func() { _ = client.Close() })
+	return client
 }
 
 func (m *member) start(t testing.TB) {

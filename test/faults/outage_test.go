@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -17,14 +18,31 @@ import (
 	"github.com/warren-gateway/warren/test/testserver"
 )
 
-func startLoneReplica(t *testing.T, flags ...string) (*replica, *member) {
+// loneElection spares a test the second that a member waits before it first leads.
+const loneElection = "heartbeat-interval: 10\nelection-timeout: 100\n"
+
+// startLoneMember runs a cluster of one. extra is added to its configuration file.
+func startLoneMember(t *testing.T, extra string) *member {
 	t.Helper()
 	testserver.Warren.Path(t) // built before anything waits on it
-	m := startEtcd(t, 1, "http", "")[0]
+	m := startEtcd(t, 1, "http", loneElection+extra)[0]
 	m.leads(t)
-	r := newReplica(t, append(flags, "--etcd-servers=http://"+m.address)...)
+	return m
+}
+
+// startReplicaOn runs a replica that reaches etcd at an address.
+func startReplicaOn(t *testing.T, address string, flags ...string) *replica {
+	t.Helper()
+	r := newReplica(t, append(flags, "--etcd-servers=http://"+address)...)
 	r.launch(t)
 	r.connect(t)
+	return r
+}
+
+func startLoneReplica(t *testing.T, flags ...string) (*replica, *member) {
+	t.Helper()
+	m := startLoneMember(t, "")
+	r := startReplicaOn(t, m.address, flags...)
 	r.Get(t, "/readyz").Expect(t, http.StatusOK)
 	return r, m
 }
@@ -42,7 +60,11 @@ func awaitLine(t *testing.T, pattern string, read func() []byte) {
 
 func (r *replica) awaitMetric(t *testing.T, pattern string) {
 	t.Helper()
-	awaitLine(t, pattern, func() []byte { return r.Get(t, "/metrics").Expect(t, http.StatusOK).Body })
+	name := pattern[:strings.IndexAny(pattern, `\ `)]
+	samples := regexp.MustCompile(`(?m)^` + name + `.*\n`) // or a failure would print every metric
+	awaitLine(t, pattern, func() []byte {
+		return bytes.Join(samples.FindAll(r.Get(t, "/metrics").Expect(t, http.StatusOK).Body, -1), nil)
+	})
 }
 
 func TestAnOutageOfEtcdCanBeSeen(t *testing.T) {
@@ -96,9 +118,7 @@ func TestAReplicaThatCannotFollowEtcdIsNotReady(t *testing.T) {
 	t.Parallel()
 	r, m := startLoneReplica(t)
 	r.Root().CreateConfigMap(t, "sealed")
-	client, err := clientv3.NewFromURL(m.address)
-	must(t, err)
-	defer client.Close()
+	client := m.dial(t)
 	stored, err := client.Get(t.Context(), "/warren/", clientv3.WithPrefix(), clientv3.WithKeysOnly())
 	must(t, err)
 	for _, kv := range stored.Kvs {
