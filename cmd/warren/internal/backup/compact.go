@@ -32,7 +32,9 @@ func Compact(ctx context.Context, rootDirectory string, connect func() (*rest.Co
 	} else if err != nil {
 		return 0, 0, err
 	}
-	defer func() { err = errors.Join(err, handBack(rootDirectory, owner, rootdir.Lock, rootdir.Etcd), dir.Close()) }()
+	defer func() {
+		err = errors.Join(err, handBack(rootDirectory, owner, rootdir.Lock, rootdir.Etcd), dir.Close())
+	}()
 	if noData != nil {
 		return 0, 0, fmt.Errorf("%q is not the root directory of a server with an embedded etcd, or of one that is running", rootDirectory)
 	}
