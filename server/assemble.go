@@ -75,7 +75,7 @@ var wrapBackend = func(database backend.Backend) backend.Backend { return databa
 func (s *Server) openStore(ctx context.Context) (err error) {
 	s.store, err = storage.Open(ctx, wrapBackend(s.backend), storage.Options{
 		Shared: s.isReplica(), CacheBytes: s.options.CacheSize, MaxWorkspaceBytes: s.options.MaxStoredBytesPerWorkspace, Index: s.directory.Index(),
-		NoShares: s.options.UnsharedDatabase,
+		NoShares:   s.options.UnsharedDatabase,
 		Encryption: storage.Encryption{Transformers: s.encryption.Transformers(), Fingerprint: s.encryption.Fingerprint},
 	})
 	if err != nil {

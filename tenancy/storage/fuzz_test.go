@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/storage"
-"github.com/warren-gateway/warren/tenancy"
 )
 
 // FuzzKeys checks that a key gives back what it was made of, and lies in no other workspace's range.
