@@ -121,8 +121,17 @@ test-install: bin/kubectl
 	go test -count=1 -timeout=60m ./test/install
 
 # Flags go in ARGS: make bench ARGS='-only=requests -divisor=10'
-bench: build bin/etcd $(filter $(CONDA_APISERVER),$(KUBE_APISERVER))
-	go run ./test/bench -kube-apiserver="$(KUBE_APISERVER)" $(ARGS)
+# BASELINE is the commit whose cost of requests is compared, and may be empty.
+BASELINE ?= 7bd068f
+BASELINE_PROGRAM = $(if $(BASELINE),bin/baseline-$(BASELINE)/warren)
+bench: build bin/etcd $(BASELINE_PROGRAM) $(filter $(CONDA_APISERVER),$(KUBE_APISERVER))
+	go run ./test/bench -kube-apiserver="$(KUBE_APISERVER)" -baseline="$(BASELINE_PROGRAM)" $(ARGS)
+
+# It is built once for each name, so give a hash or a tag, not a branch.
+bin/baseline-%/warren:
+	set -e; source=$$(mktemp -d); trap 'rm -rf "$$source"' EXIT; \
+		git archive -o "$$source/source.tar" $*; tar -xf "$$source/source.tar" -C "$$source"; \
+		go build -C "$$source" -o "$(CURDIR)/$@" ./cmd/warren
 
 # The peer gets the etcd that warren embeds. An older one would keep it from serving lists from its cache.
 bin/etcd: go.mod

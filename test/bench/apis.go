@@ -20,7 +20,8 @@ func (s *server) metric(ctx context.Context, series string) (int, error) {
 	}
 	for line := range strings.Lines(text) {
 		if value, found := strings.CutPrefix(line, series+" "); found {
-			return strconv.Atoi(strings.TrimSpace(value))
+			number, err := strconv.ParseFloat(strings.TrimSpace(value), 64) // a million is 1e+06
+			return int(number), err
 		}
 	}
 	return 0, fmt.Errorf("/metrics has no series %s", series)

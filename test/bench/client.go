@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -27,11 +28,17 @@ func newClient(origin, token string, trusted *x509.CertPool) *client {
 // reconnected is the same caller on connections of its own.
 func (c *client) reconnected() *client { return newClient(c.origin, c.token, c.trusted) }
 
-type request struct{ method, path, body string }
+const jsonType = "application/json"
 
-func get(path string) request { return request{http.MethodGet, path, ""} }
+type request struct {
+	method, path, body string
+	// accept is JSON if it is empty.
+	accept string
+}
 
-func post(path, body string) request { return request{http.MethodPost, path, body} }
+func get(path string) request { return request{method: http.MethodGet, path: path} }
+
+func post(path, body string) request { return request{method: http.MethodPost, path: path, body: body} }
 
 // refusal is an answer other than success.
 type refusal struct {
@@ -49,10 +56,10 @@ func (c *client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 		return nil, err
 	}
 	sent.Header.Set("Authorization", "Bearer "+c.token)
-	sent.Header.Set("Accept", "application/json")
+	sent.Header.Set("Accept", cmp.Or(r.accept, jsonType))
 	switch r.method {
 	case http.MethodPost:
-		sent.Header.Set("Content-Type", "application/json")
+		sent.Header.Set("Content-Type", jsonType)
 	case http.MethodPatch:
 		sent.Header.Set("Content-Type", "application/merge-patch+json")
 	}

@@ -22,6 +22,7 @@ import (
 // bench is one run's settings and results.
 type bench struct {
 	warren, apiserver, etcd string // the programs
+	baseline                string // another warren, or empty
 	dir                     string // holds every server's data
 	chartFile, profileDir   string
 	rounds, requestRounds   int
@@ -40,6 +41,10 @@ type part struct {
 var parts = []part{
 	{"empty", (*bench).empty},
 	{"requests", (*bench).requests},
+	{"baseline", (*bench).againstBaseline},
+	{"paging", (*bench).paging},
+	{"misses", (*bench).misses},
+	{"outgrow", (*bench).outgrow},
 	{"fairness", (*bench).fairness},
 	{"watches", (*bench).watches},
 	{"workspaces", (*bench).workspaces},
@@ -56,6 +61,7 @@ func main() {
 	}
 	var b bench
 	flag.StringVar(&b.warren, "warren", "bin/warren", "the warren `program`")
+	flag.StringVar(&b.baseline, "baseline", "", "another warren `program`, with which the part \"baseline\" compares")
 	flag.StringVar(&b.apiserver, "kube-apiserver", "kube-apiserver", "the peer's `program`")
 	flag.StringVar(&b.etcd, "etcd", "bin/etcd", "the `program` of the peer's etcd")
 	flag.StringVar(&b.chartFile, "chart", "", "an SVG `file` for the chart of the part \"scale\"")
@@ -63,9 +69,9 @@ func main() {
 	flag.IntVar(&b.rounds, "rounds", 3, "how often each figure is measured")
 	flag.IntVar(&b.requestRounds, "request-rounds", 5, "the same for what a request costs, which varies most")
 	flag.DurationVar(&b.window, "window", 3*time.Second, "how long one round of one request lasts")
-	flag.IntVar(&b.divisor, "divisor", 1, "divide the numbers of workspaces, watches and CRDs by this, up to 100")
+	flag.IntVar(&b.divisor, "divisor", 1, "divide the numbers of workspaces, watches, CRDs and objects by this, up to 100")
 	only := flag.String("only", strings.Join(names, ","), "the `parts` to run")
-	limit := flag.Duration("timeout", time.Hour, "when to give up")
+	limit := flag.Duration("timeout", 2*time.Hour, "when to give up")
 	flag.Parse()
 
 	wanted := strings.Split(*only, ",")

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/util/cert"
@@ -26,6 +27,8 @@ type server struct {
 	dir       string
 	commands  [][]string
 	processes []*process
+	// pid is that of the last process to start, for readers on other goroutines.
+	pid atomic.Int64
 }
 
 // newServer prepares what both kinds take alike, and returns the flags that say so.
@@ -102,6 +105,7 @@ func (s *server) start(ctx context.Context) (time.Duration, error) {
 			return 0, err
 		}
 		s.processes = append(s.processes, p)
+		s.pid.Store(int64(p.command.Process.Pid))
 	}
 	err := poll(ctx, func() (bool, error) {
 		for _, p := range s.processes {

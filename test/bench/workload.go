@@ -96,7 +96,7 @@ func (o operation) on(s *server) contender {
 		case "list":
 			return get(path)
 		case "patch":
-			return request{http.MethodPatch, path + "/" + name, fmt.Sprintf(o.patch, n)}
+			return request{method: http.MethodPatch, path: path + "/" + name, body: fmt.Sprintf(o.patch, n)}
 		}
 		return o.create(s.prefixOf(tenant), growing(tenant), fmt.Sprint("new-", n))
 	}}

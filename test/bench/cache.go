@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+// The parts whose data does not fit the cache.
+
+const (
+	largeBytes = 20_000
+	// hotObjects are few enough to stay in any cache.
+	hotObjects = 20
+)
+
+var largeConfigMaps = kind{
+	title: "ConfigMap of 20 kB", groupPath: configMaps.groupPath, plural: configMaps.plural,
+	object: `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":%q},"data":{"text":"` + strings.Repeat("0123456789abcdef", largeBytes/16) + `"}}`,
+}
+
+// stock is some objects of one kind, spread over the tenants.
+type stock struct {
+	*server
+	kind
+	objects int
+}
+
+func (k stock) collection(tenant int) string { return k.path(k.prefixOf(tenant), growing(tenant)) }
+
+func (k stock) get(i int) request { return get(fmt.Sprint(k.collection(i%tenants), "/stock-", i)) }
+
+func (k stock) fill(ctx context.Context) error {
+	return each(ctx, k.objects, func(ctx context.Context, i int) error {
+		return k.user.send(ctx, k.create(k.prefixOf(i%tenants), growing(i%tenants), fmt.Sprint("stock-", i)))
+	})
+}
+
+func (k stock) getAll(ctx context.Context) error {
+	return each(ctx, k.objects, func(ctx context.Context, i int) error { return k.user.send(ctx, k.get(i)) })
+}
+
+// listAll asks for each tenant's objects in one answer.
+func (k stock) listAll(ctx context.Context) error {
+	for tenant := range tenants {
+		if err := k.user.send(ctx, get(k.collection(tenant))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// outgrow weighs a server that holds fifteen times its cache.
+func (b *bench) outgrow(ctx context.Context) error {
+	cacheBytes := max(b.scaled(256<<20), smallCacheBytes)
+	s, err := b.startPopulated(ctx, 0, fmt.Sprint("--cache-size=", cacheBytes))
+	if err != nil {
+		return err
+	}
+	large := stock{s, largeConfigMaps, b.scaled(4e9 / largeBytes)}
+	restart := func(ctx context.Context) error {
+		_, err := s.start(ctx)
+		return err
+	}
+	weigh := func(phase string, do func(context.Context) error) error {
+		began := time.Now()
+		peak, err := s.peakAnonymous(ctx, do)
+		if err == nil {
+			b.goal(fmt.Sprintf("%s of objects with a cache of %d MiB, %s (%s): peak anonymous memory",
+				size(float64(large.objects*largeBytes)), cacheBytes>>20, phase, short(time.Since(began))), size(peak), "under 1 GB", peak < 1e9)
+		}
+		return err
+	}
+	if err := weigh("creating them", large.fill); err != nil {
+		return err
+	}
+	if err := weigh("getting each", large.getAll); err != nil {
+		return err
+	}
+	if err := weigh("listing them", large.listAll); err != nil {
+		return err
+	}
+	if err := b.missAgainstHit(ctx, large); err != nil {
+		return err
+	}
+	s.stop()
+	if err := weigh("restarting", restart); err != nil {
+		return err
+	}
+	return weigh("listing them after the restart", large.listAll)
+}
+
+const smallCacheBytes = 16 << 20
+
+// misses is about small objects, of which a miss has less to read and as much to look up.
+func (b *bench) misses(ctx context.Context) error {
+	s, err := b.startPopulated(ctx, 0, fmt.Sprint("--cache-size=", smallCacheBytes))
+	if err != nil {
+		return err
+	}
+	for _, k := range []kind{configMaps, widgets} {
+		small := stock{s, k, b.scaled(50_000)}
+		if err := small.fill(ctx); err != nil {
+			return err
+		}
+		if err := b.missAgainstHit(ctx, small); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// missAgainstHit compares gets that go round all the objects with gets that go round a few.
+func (b *bench) missAgainstHit(ctx context.Context, k stock) error {
+	const series = "warren_storage_cache_misses_total"
+	before, err := k.metric(ctx, series)
+	if err != nil {
+		return err
+	}
+	var asked atomic.Int64
+	cold := contender{"miss " + k.title, k.server, func(int) request { return k.get(int(asked.Add(1)) % k.objects) }}
+	hot := contender{"hit " + k.title, k.server, func(n int) request { return k.get(n % hotObjects) }}
+	miss, hit, err := b.compare(ctx, cold, hot)
+	if err != nil {
+		return err
+	}
+	after, err := k.metric(ctx, series)
+	if err != nil {
+		return err
+	}
+	share := 100 * float64(after-before) / float64(asked.Load())
+	within(&b.report, fmt.Sprintf("get %s, missing the cache %.0f%% of the time, against hitting it: CPU", k.title, share), miss, hit, 3)
+	return nil
+}
