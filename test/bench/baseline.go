@@ -59,6 +59,9 @@ func (b *bench) againstBaseline(ctx context.Context) error {
 		variants = append(variants, variant{operation: o})
 	}
 	for _, v := range variants {
+		if !b.match.MatchString(v.String()) {
+			continue
+		}
 		before := v.on(baseline)
 		before.name += " baseline"
 		cost, base, err := b.compare(ctx, v.on(current), before)

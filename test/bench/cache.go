@@ -12,7 +12,7 @@ import (
 
 const (
 	largeBytes = 20_000
-	// hotObjects are few enough to stay in any cache.
+	// hotObjects are few enough to stay in the cache.
 	hotObjects = 20
 )
 
@@ -92,7 +92,7 @@ func (b *bench) outgrow(ctx context.Context) error {
 	return weigh("listing them after the restart", large.listAll)
 }
 
-const smallCacheBytes = 16 << 20
+const smallCacheBytes = 2 << 20
 
 // misses is about small objects, of which a miss has less to read and as much to look up.
 func (b *bench) misses(ctx context.Context) error {
@@ -101,7 +101,7 @@ func (b *bench) misses(ctx context.Context) error {
 		return err
 	}
 	for _, k := range []kind{configMaps, widgets} {
-		small := stock{s, k, b.scaled(50_000)}
+		small := stock{s, k, 10_000}
 		if err := small.fill(ctx); err != nil {
 			return err
 		}

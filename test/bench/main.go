@@ -13,6 +13,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -29,6 +30,8 @@ type bench struct {
 	window                  time.Duration
 	// divisor makes every population that much smaller, for a trial.
 	divisor int
+	// match chooses among the requests of the part "baseline".
+	match regexp.Regexp
 	report
 }
 
@@ -70,6 +73,7 @@ func main() {
 	flag.IntVar(&b.requestRounds, "request-rounds", 5, "the same for what a request costs, which varies most")
 	flag.DurationVar(&b.window, "window", 3*time.Second, "how long one round of one request lasts")
 	flag.IntVar(&b.divisor, "divisor", 1, "divide the numbers of workspaces, watches, CRDs and objects by this, up to 100")
+	flag.TextVar(&b.match, "match", regexp.MustCompile(""), "a `pattern` for the names of the requests that the part \"baseline\" measures")
 	only := flag.String("only", strings.Join(names, ","), "the `parts` to run")
 	limit := flag.Duration("timeout", 2*time.Hour, "when to give up")
 	flag.Parse()

@@ -18,7 +18,7 @@ func (b *bench) paging(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	lengths := [2]int{10 * b.scaled(5000), b.scaled(5000)}
+	lengths := [2]int{10 * b.scaled(2000), b.scaled(2000)}
 	var paths [2]string
 	var firsts [2]contender
 	for i, n := range lengths {
