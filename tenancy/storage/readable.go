@@ -8,6 +8,7 @@ import (
 	"path"
 	"reflect"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -115,11 +116,27 @@ func AsClientsSee(value []byte, decoded runtime.Object) (bounds.Shape, error) {
 	if _, custom := decoded.(runtime.Unstructured); custom {
 		err = utiljson.Unmarshal(value, &metav1.PartialObjectMetadata{})
 	} else if !isJSON(value) {
-		if value, err = json.Marshal(decoded); err == nil {
+		if value, err = json.Marshal(withoutPayload(decoded)); err == nil {
 			err = utiljson.Unmarshal(value, reflect.New(reflect.TypeOf(decoded).Elem()).Interface())
 		}
 	}
 	return bounds.Measure(value), err
+}
+
+// withoutPayload leaves out flat maps of text or bytes. They are most of
+// their object, but always parse, and nest no deeper than its metadata.
+func withoutPayload(object runtime.Object) runtime.Object {
+	switch whole := object.(type) {
+	case *corev1.ConfigMap:
+		rest := *whole
+		rest.Data, rest.BinaryData = nil, nil
+		return &rest
+	case *corev1.Secret:
+		rest := *whole
+		rest.Data = nil
+		return &rest
+	}
+	return object
 }
 
 func withoutManagedFields(value []byte) ([]byte, error) {
