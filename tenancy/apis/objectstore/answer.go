@@ -124,7 +124,24 @@ func (a *answer) send(handler http.Handler, r *http.Request) {
 	case !a.asJSON:
 		write = func(to io.Writer) error { return a.writeItems(to, a.chunks(handler, r, jsonItems)) }
 	}
+	if a.isShort() { // the handler has set the headers, and the library would add only compression
+		a.ResponseWriter.WriteHeader(http.StatusOK)
+		_ = streamer(write).Encode(nil, a.ResponseWriter) // it panics instead
+		return
+	}
 	responsewriters.SerializeObject(mediaType, streamer(write), a.ResponseWriter, r, http.StatusOK, nil)
+}
+
+// compressedFrom is the size from which the library compresses an answer.
+const compressedFrom = 128 << 10
+
+// isShort reports whether the whole answer is at hand, and too short to be compressed.
+func (a *answer) isShort() bool {
+	size := len(a.frame)
+	for _, item := range a.items {
+		size += len(item) + len(",")
+	}
+	return a.asJSON && len(a.rest) == 0 && size < compressedFrom
 }
 
 // streamer writes a whole answer, as the library's encoder.
