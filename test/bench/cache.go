@@ -69,7 +69,7 @@ func (b *bench) outgrow(ctx context.Context) error {
 		peak, err := s.peakAnonymous(ctx, do)
 		if err == nil {
 			b.goal(fmt.Sprintf("%s of objects with a cache of %d MiB, %s (%s): peak anonymous memory",
-				size(float64(large.objects*largeBytes)), cacheBytes>>20, phase, short(time.Since(began))), size(peak), "under 1 GB", peak < 1e9)
+				size(float64(large.objects*largeBytes)), cacheBytes>>20, phase, time.Since(began).Round(time.Second)), size(peak), "under 1 GB", peak < 1e9)
 		}
 		return err
 	}
@@ -130,7 +130,7 @@ func (b *bench) missAgainstHit(ctx context.Context, k stock) error {
 	if err != nil {
 		return err
 	}
-	share := 100 * float64(after-before) / float64(asked.Load())
+	share := min(100, 100*float64(after-before)/float64(asked.Load())) // the count has the few misses of hot objects too
 	within(&b.report, fmt.Sprintf("get %s, missing the cache %.0f%% of the time, against hitting it: CPU", k.title, share), miss, hit, 3)
 	return nil
 }
