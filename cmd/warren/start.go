@@ -44,6 +44,7 @@ func start(ctx context.Context, options server.Options, out io.Writer) error {
 	ctx, restoreSignals := signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt)
 	defer restoreSignals()
 
+	go paceCollector(ctx)
 	running, err := server.Start(ctx, options)
 	if err != nil {
 		if ctx.Err() != nil {

@@ -74,7 +74,7 @@ func (h *Handler) front() []filter {
 		func(next http.Handler) http.Handler {
 			return serverfilters.WithTimeoutForNonLongRunningRequests(next, isLongRunning)
 		},
-		withGrownStack,              // the timeout has started a goroutine
+		withDeepStack,               // the timeout has started a goroutine
 		filters.WithWarningRecorder, // inside the timeout, whose writer makes that safe
 
 		// Who sent it.

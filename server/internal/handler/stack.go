@@ -1,6 +1,10 @@
 package handler
 
-import "net/http"
+import (
+	"net/http"
+
+	"k8s.io/apiserver/pkg/endpoints/request"
+)
 
 // withGrownStack makes a new goroutine's stack grow at once, while there is little
 // to move. Growing step by step, deep in the handlers, took a fifth of a get.
@@ -16,5 +20,21 @@ func withGrownStack(next http.Handler) http.Handler {
 //go:noinline
 func useStack(i int) byte {
 	var room [12 << 10]byte
+	return room[i%len(room)]
+}
+
+// withDeepStack is [withGrownStack] for the goroutine that runs the stock handler, which needs more than 16 KiB.
+func withDeepStack(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if info, _ := request.RequestInfoFrom(r.Context()); !isLongRunning(r, info) { // or it has no new goroutine, and would keep the room
+			useDeepStack(len(r.Method))
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+//go:noinline
+func useDeepStack(i int) byte {
+	var room [17 << 10]byte // a stack doubles, so this gives it 32 KiB
 	return room[i%len(room)]
 }
