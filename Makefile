@@ -114,7 +114,7 @@ $(CONTROLLERS):
 	go build -C test/clients -ldflags=-s -o ../../$@ ./$(@F)
 
 test-faults: build
-	go test -count=1 -timeout=30m -v -run KeepTheGuarantees\|KeepsTheGuarantees ./test/faults -faults=100
+	go test -count=1 -timeout=60m -v -run KeepTheGuarantees\|KeepsTheGuarantees ./test/faults -faults=1000
 
 # Installs warren outside the checkout, with go install and from this platform's archive, and uses it.
 test-install: bin/kubectl

@@ -48,19 +48,22 @@ func (r *replica) crash(t testing.TB) {
 	r.process.AwaitReady(t)
 }
 
-func startEmbedded(t *testing.T) *deployment {
+func startEmbedded(t *testing.T, flags ...string) *deployment {
 	t.Helper()
-	r := newReplica(t)
+	r := newReplica(t, flags...)
 	r.launch(t)
 	r.connect(t)
 	return &deployment{replicas: []*replica{r}}
 }
 
+// quickRecovery makes etcd's elections short, and the log that a member replays when it starts.
+const quickRecovery = "heartbeat-interval: 50\nelection-timeout: 500\nsnapshot-count: 200"
+
 // startReplicas launches two replicas at once, so that they race to bootstrap.
-func startReplicas(t *testing.T, members int) *deployment {
+func startReplicas(t *testing.T, members int, flags ...string) *deployment {
 	t.Helper()
 	testserver.Warren.Path(t) // built before anything waits on it
-	d := &deployment{members: startEtcd(t, members, "http", ""), replicas: []*replica{newReplica(t), newReplica(t)}}
+	d := &deployment{members: startEtcd(t, members, "http", quickRecovery), replicas: []*replica{newReplica(t, flags...), newReplica(t, flags...)}}
 	d.members[0].leads(t)
 	for _, r := range d.replicas {
 		var urls []string
@@ -74,6 +77,23 @@ func startReplicas(t *testing.T, members int) *deployment {
 		r.connect(t)
 	}
 	return d
+}
+
+// databaseFile returns that of the embedded etcd, or of one member.
+func (d *deployment) databaseFile() string {
+	if len(d.members) == 0 {
+		return filepath.Join(d.replicas[0].dir, "etcd/member/snap/db")
+	}
+	return filepath.Join(filepath.Dir(d.members[0].configFile), "data/member/snap/db")
+}
+
+// compact drops all past revisions, as an operator would beside a running server.
+func (r *replica) compact(t testing.TB) {
+	t.Helper()
+	r.Await(t, "/readyz", http.StatusOK)
+	if command := testserver.Launch(t, r.dir, "compact", "--root-directory="+r.dir); command.Wait(t) != 0 {
+		t.Errorf("compacting failed: %s", command.Output(t))
+	}
 }
 
 // leader waits until exactly one replica runs the controllers.

@@ -3,10 +3,14 @@ package faults
 import (
 	"flag"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/warren-gateway/warren/test/testserver"
 )
 
 var (
@@ -16,25 +20,27 @@ var (
 
 // A fault breaks something, lets the clients meet that, and mends it.
 type fault struct {
-	name   string
+	name string
+	// weight is how often it comes in each round but the first. Those that wait out a timeout are rare.
+	weight int
 	inject func(t *testing.T, d *deployment, w *workload, random *rand.Rand)
 }
 
-var killReplica = fault{"kill a server", func(t *testing.T, d *deployment, _ *workload, random *rand.Rand) {
+var killReplica = fault{"kill a server", 4, func(t *testing.T, d *deployment, _ *workload, random *rand.Rand) {
 	pick(random, d.replicas).crash(t)
 }}
 
 var replicaFaults = []fault{
 	killReplica,
-	{"kill the leading replica", func(t *testing.T, d *deployment, _ *workload, _ *rand.Rand) { d.leader(t).crash(t) }},
-	{"kill an etcd member", func(t *testing.T, d *deployment, w *workload, random *rand.Rand) {
+	{"kill the leading replica", 1, func(t *testing.T, d *deployment, _ *workload, _ *rand.Rand) { d.leader(t).crash(t) }},
+	{"kill an etcd member", 3, func(t *testing.T, d *deployment, w *workload, random *rand.Rand) {
 		doWithout(t, w, pick(random, d.members))
 	}},
-	{"kill etcd's leader", func(t *testing.T, d *deployment, w *workload, _ *rand.Rand) {
+	{"kill etcd's leader", 1, func(t *testing.T, d *deployment, w *workload, _ *rand.Rand) {
 		// During an election none leads, and any will do.
 		doWithout(t, w, d.members[max(0, slices.IndexFunc(d.members, func(m *member) bool { return m.leads(t) }))])
 	}},
-	{"cut a replica off from etcd", func(t *testing.T, d *deployment, _ *workload, random *rand.Rand) {
+	{"cut a replica off from etcd", 1, func(t *testing.T, d *deployment, _ *workload, random *rand.Rand) {
 		r := pick(random, d.replicas)
 		func() {
 			r.link.cut()
@@ -45,42 +51,82 @@ var replicaFaults = []fault{
 		}()
 		r.Await(t, "/readyz", http.StatusOK)
 	}},
+	{"stall a replica's link to etcd", 10, func(_ *testing.T, d *deployment, _ *workload, random *rand.Rand) {
+		// Too short for a timeout: the replica falls behind the other, and then its late writes land.
+		r := pick(random, d.replicas)
+		r.link.cut()
+		defer r.link.mend()
+		time.Sleep(time.Duration(100+random.IntN(300)) * time.Millisecond)
+	}},
 }
 
 func doWithout(t *testing.T, w *workload, m *member) {
 	m.kill()
 	w.awaitProgress(t)
 	m.start(t)
+	testserver.Eventually(t, "the member listens", func() error { // or else gRPC would rest for a second
+		connection, err := net.Dial("tcp", m.address)
+		if err != nil {
+			return err
+		}
+		return connection.Close()
+	})
 	m.leads(t)
 }
 
 func TestReplicasKeepTheGuarantees(t *testing.T) {
 	t.Parallel()
-	endure(t, startReplicas(t, 3), replicaFaults, *faultCount-*faultCount/4)
+	endure(t, startReplicas(t, 3, enduranceFlags(t)...), replicaFaults, *faultCount-*faultCount/4)
 }
 
 func TestTheEmbeddedEtcdKeepsTheGuarantees(t *testing.T) {
 	t.Parallel()
-	endure(t, startEmbedded(t), []fault{killReplica}, *faultCount/4)
+	endure(t, startEmbedded(t, enduranceFlags(t)...), []fault{killReplica}, *faultCount/4)
 }
 
-// endure injects each kind of fault in turn, in a seeded order, and then checks the history.
+// schedule returns faults in a seeded order. It begins with one of each kind, so that a short run has them all.
+func schedule(kinds []fault, count int, random *rand.Rand) (order []fault) {
+	for len(order) < count {
+		var round []fault
+		for _, kind := range kinds {
+			if len(order) == 0 {
+				kind.weight = 1
+			}
+			round = append(round, slices.Repeat([]fault{kind}, kind.weight)...)
+		}
+		random.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
+		order = append(order, round...)
+	}
+	return order[:count]
+}
+
+// endure injects faults while the workload runs, and then checks what that saw and left.
 func endure(t *testing.T, d *deployment, kinds []fault, count int) {
+	// A server that is killed this often never lives to compact, and each start would replay the whole run.
+	const faultsPerCompaction = 20
 	random := rand.New(rand.NewPCG(*faultSeed, 0))
 	w, stop := startWorkload(t, d, *faultSeed)
 	w.awaitProgress(t)
-	var order []int
-	for range count {
-		if len(order) == 0 {
-			order = random.Perm(len(kinds))
-		}
-		t.Log(kinds[order[0]].name)
-		kinds[order[0]].inject(t, d, w, random)
-		order = order[1:]
+	for i, f := range schedule(kinds, count, random) {
+		began := time.Now()
+		f.inject(t, d, w, random)
 		w.awaitProgress(t)
+		t.Logf("fault %d: %s, %v", i+1, f.name, time.Since(began).Round(time.Millisecond))
+		if i%faultsPerCompaction == 0 {
+			pick(random, d.replicas).compact(t)
+		}
 	}
+	testserver.Eventually(t, "every promise has been tested", w.untested)
 	stop()
-	w.readFinal(t, d.replicas[0].Client)
+	for _, r := range d.replicas {
+		r.Await(t, "/readyz", http.StatusOK)
+	}
+	for name, p := range w.parts {
+		t.Run(name, p.finish)
+	}
+	for _, p := range promises {
+		t.Logf("%s: tested %d times", p, w.judged[p])
+	}
 
 	events := 0
 	for _, s := range w.watches {

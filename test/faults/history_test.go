@@ -22,7 +22,7 @@ type history struct {
 	final map[object]string
 	// workspaces says, for each name, what was acknowledged and what was found at the end.
 	workspaces map[string]*workspaceRecord
-	// strays counts the LogicalClusters that no Workspace accounts for.
+	// strays counts the logical clusters that no Workspace accounts for.
 	strays int
 }
 
@@ -135,7 +135,7 @@ func (h *history) checkWorkspaces() error {
 		}
 	}
 	if h.strays != 0 {
-		return fmt.Errorf("%d LogicalClusters have no Workspace", h.strays)
+		return fmt.Errorf("%d logical clusters have no Workspace", h.strays)
 	}
 	return nil
 }
