@@ -116,8 +116,22 @@ func TestAFailedReadIsNeverAbsent(t *testing.T) {
 		mend := o.lose(t, "lost")
 		tenant.As("alice").Get(t, maps).Expect(t, http.StatusServiceUnavailable)
 		mend()
-		tenant.As("alice").Get(t, maps).Expect(t, http.StatusForbidden)
 		tenant.As("alice").Create(t, maps, `{"metadata":{"name":"mine"}}`) // so the failure was not kept
+		tenant.As("alice").Await(t, maps, http.StatusForbidden)
+	})
+
+	t.Run("to a policy that asks RBAC", func(t *testing.T) {
+		tenant := o.NewTenant(t)
+		tenant.Create(t, rules+"validatingadmissionpolicies", `{"metadata":{"name":"deny"},"spec":{"failurePolicy":"Ignore","matchConstraints":{"resourceRules":[`+match+`]},
+			"matchConditions":[{"name":"a","expression":"authorizer.serviceAccount('default','robot').group('').resource('secrets').check('get').allowed()"}],
+			"validations":[{"expression":"false"}]}}`)
+		tenant.Create(t, rules+"validatingadmissionpolicybindings", `{"metadata":{"name":"deny"},"spec":{"policyName":"deny","validationActions":["Deny"]}}`)
+		tenant.Create(t, rbac+"clusterrolebindings",
+			`{"metadata":{"name":"lost"},"roleRef":{"kind":"ClusterRole","name":"cluster-admin"},"subjects":[{"kind":"ServiceAccount","namespace":"default","name":"robot"}]}`)
+		mend := o.lose(t, "lost")
+		tenant.Do(t, http.MethodPost, maps, `{"metadata":{"name":"new"}}`).Expect(t, http.StatusServiceUnavailable)
+		mend()
+		tenant.Do(t, http.MethodPost, maps, `{"metadata":{"name":"new"}}`).Expect(t, http.StatusUnprocessableEntity)
 	})
 
 	policy := func(name, more string) [2]string {

@@ -67,3 +67,7 @@ func copies(patch []byte) bool {
 	_ = json.Unmarshal(patch, &operations) // what is no JSON patch copies nothing
 	return slices.ContainsFunc(operations, func(operation map[string]json.RawMessage) bool { return text(operation["op"]) == "copy" })
 }
+
+// Estimate says how much defaults may add to an object of some size. It takes
+// one value in 32 bytes, which is at most a tenth of the densest.
+func (d Defaults) Estimate(size int) int { return min(d.once+size*d.each/32, maxDefaultedBytes) }

@@ -2,16 +2,19 @@ package storage_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/warren-gateway/warren/tenancy/storage"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 	"github.com/warren-gateway/warren/test/testetcd"
 )
 
@@ -113,5 +116,46 @@ func TestOnlyObjectsWithOwnersAreIndexed(t *testing.T) {
 	remove(t, data, secretKey("dependent"))
 	if left := slices.Collect(data.Snapshot().Dependencies("home", "c")); left != nil {
 		t.Errorf("a deleted object leaves %v", left)
+	}
+}
+
+// meddled calls a function before each read of values.
+type meddled struct {
+	backend.Backend
+	before func() error
+}
+
+func (m *meddled) Read(ctx context.Context, versions []backend.Version) ([]backend.Entry, error) {
+	if err := m.before(); err != nil {
+		return nil, err
+	}
+	return m.Backend.Read(ctx, versions)
+}
+
+func TestAReadThatCannotSucceedEndsAsUnavailable(t *testing.T) {
+	t.Parallel()
+	database := &meddled{Backend: testetcd.Start(t), before: func() error { return nil }}
+	data := openWith(t, database, smallest)
+	put(t, data, secretKey("a"), make([]byte, 500_000)) // too large to be kept once it is replaced
+	old := data.Get(secretKey("a"))
+	put(t, data, secretKey("a"), []byte("new"))
+	must(t, data.Compact(t.Context(), data.Revision()))
+
+	var reads int
+	database.before = func() error {
+		if reads++; reads < 20 {
+			put(t, data, secretKey(strconv.Itoa(reads)), []byte("a busy server"))
+		}
+		return nil
+	}
+	if _, err := old.Value(); !errors.Is(err, storage.ErrReplaced) || reads > 2 {
+		t.Errorf("after %d reads: %v", reads, err)
+	}
+	for _, cause := range []error{backend.ErrFuture, errors.New("one that nobody knows")} {
+		database.before = func() error { return cause }
+		start := time.Now()
+		if _, err := old.Value(); !storage.IsUnavailable(err) || data.FailureSince(start) == nil {
+			t.Errorf("%v became %v", cause, err)
+		}
 	}
 }

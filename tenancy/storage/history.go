@@ -103,14 +103,24 @@ func (s *Store) remember(next *Snapshot, change *Change) {
 	if record := change.Record(); record.Cluster != "" && !strings.HasPrefix(record.Key, privatePrefix) {
 		next.history.byCluster.Set(change)
 		next.history.byCollection.Set(change)
-		s.holdings[record.Cluster]++
+		s.holdings[record.Cluster] += change.weight()
+		s.held += change.weight()
 	}
+}
+
+// weight is a change's memory, in units of bytesPerChange. That of a binding keeps the old one alive, decoded, and the list that it was in.
+func (c *Change) weight() int {
+	if c.collection != Bindings.Collection {
+		return 1
+	}
+	const growthOnDecoding, bytesPerPointer = 4, 8
+	return 1 + (c.Old.Size()*growthOnDecoding+len(c.Before)*bytesPerPointer)/bytesPerChange
 }
 
 // trimHistory drops the oldest changes of the tenants that hold most, and within a tenant of the workspaces that do.
 func (s *Store) trimHistory(next *Snapshot) {
 	h, most := &next.history, int(max(s.options.CacheBytes/historyShare/bytesPerChange, minHistory))
-	if h.byCluster.Len() <= most {
+	if s.held <= most {
 		return
 	}
 	tenants, trees := map[logicalcluster.Name]int{}, map[logicalcluster.Name]map[logicalcluster.Name]int{}
@@ -121,12 +131,13 @@ func (s *Store) trimHistory(next *Snapshot) {
 		}
 		trees[tenant][cluster] = held
 	}
-	for tenant, excess := range levelled(tenants, h.byCluster.Len()-most+most/trimmedShare) {
-		for cluster, count := range levelled(trees[tenant], excess) {
-			if s.holdings[cluster] -= count; s.holdings[cluster] == 0 {
+	for tenant, excess := range levelled(tenants, s.held-most+most/trimmedShare) {
+		for cluster, weight := range levelled(trees[tenant], excess) {
+			weight = h.drop(cluster, weight)
+			s.held -= weight
+			if s.holdings[cluster] -= weight; s.holdings[cluster] == 0 {
 				delete(s.holdings, cluster)
 			}
-			h.drop(cluster, count)
 		}
 	}
 	// A floor is a few bytes, and spares a quiet watch a 410. But there is one for every resource that there ever was.
@@ -162,8 +173,8 @@ func levelled(held map[logicalcluster.Name]int, amount int) map[logicalcluster.N
 	return taken
 }
 
-// drop removes a workspace's oldest changes, and raises the floors of all who could have seen them.
-func (h *history) drop(cluster logicalcluster.Name, count int) {
+// drop removes at least some weight of a workspace's oldest changes, and raises the floors of all who could have seen them.
+func (h *history) drop(cluster logicalcluster.Name, least int) (weight int) {
 	type audience struct {
 		collection Collection
 		// bindings stands for a list of them, which changes share.
@@ -171,7 +182,7 @@ func (h *history) drop(cluster logicalcluster.Name, count int) {
 	}
 	var dropped []*Change
 	for change := range h.since(Interest{Cluster: cluster}, 0) {
-		if dropped = append(dropped, change); len(dropped) == count {
+		if dropped, weight = append(dropped, change), weight+change.weight(); weight >= least {
 			break
 		}
 	}
@@ -199,4 +210,5 @@ func (h *history) drop(cluster logicalcluster.Name, count int) {
 			}
 		}
 	}
+	return weight
 }

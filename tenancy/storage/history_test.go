@@ -1,6 +1,7 @@
 package storage_test
 
 import (
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -176,4 +177,20 @@ func TestAListingOfThePastIsWhatWasThere(t *testing.T) {
 	check(true)
 	churn(t, data, "home", 1200)
 	check(false)
+}
+
+func TestALargeBindingTakesMoreOfTheHistory(t *testing.T) {
+	t.Parallel()
+	data := openWith(t, testetcd.Start(t), smallest)
+	start := data.Revision()
+	for i := range 10 {
+		put(t, data, storage.Bindings.Key("home", "", "large"), fmt.Appendf(nil, `{"metadata":{"name":"large","annotations":{"a":"%0100000d"}}}`, i))
+	}
+	feed := data.Subscribe(start, storage.Subscription{
+		Interest: storage.Interest{Collection: storage.Bindings.Collection, Cluster: "home"}, Keys: storage.Bindings.Prefix("home", ""),
+	})
+	defer feed.Close()
+	if changes, _, err := feed.Next(); !apierrors.IsResourceExpired(err) {
+		t.Errorf("the history of a 1 MiB cache still holds %d versions of 100 kB: %v", len(changes), err)
+	}
 }

@@ -96,7 +96,7 @@ func (s *Store) load(ctx context.Context, revision int64) (err error) {
 	if next.revision < old.revision {
 		next.history.lost = old.revision
 	}
-	s.holdings = map[logicalcluster.Name]int{}
+	s.holdings, s.held = map[logicalcluster.Name]int{}, 0
 	var changes []*Change
 	if len(*s.observers.Load()) > 0 {
 		changes = difference(old, next)

@@ -121,44 +121,55 @@ func (r *Record) load() (*cached, error) {
 	return held[0], nil
 }
 
-// fetch reads values from the backend into the cache.
+// fetch reads values from the backend into the cache. Each of its errors is one for [IsUnavailable].
 func (s *Store) fetch(records []*Record) ([]*cached, error) {
 	ctx, cancel := s.bounded(s.life)
 	defer cancel()
 	s.metrics.misses.Add(float64(len(records)))
-	// A record's own revision may have been compacted while it is still current. The
-	// applier sets until before it publishes, so one without it holds as of now.
-	now, versions := s.Revision(), make([]backend.Version, len(records))
+	now := s.Revision()
+	held, err := s.readAt(ctx, records, now)
+	if errors.Is(err, backend.ErrCompacted) && s.Revision() > now { // compaction may have caught up with now
+		held, err = s.readAt(ctx, records, s.Revision())
+	}
+	switch {
+	case err == nil:
+		return held, nil
+	case errors.Is(err, backend.ErrCompacted):
+		return nil, ErrReplaced
+	}
+	s.failedRead.Store(new(time.Now()))
+	return nil, s.unreachable(err)
+}
+
+// readAt reads current records as of now, because their own revision may have been compacted.
+// The applier sets until before it publishes, so a record without it still holds then.
+func (s *Store) readAt(ctx context.Context, records []*Record, now int64) ([]*cached, error) {
+	versions := make([]backend.Version, len(records))
 	for i, record := range records {
 		versions[i] = backend.Version{Key: record.Key, At: cmp.Or(record.until.Load(), max(now, record.Revision))}
 	}
 	entries, err := s.backend.Read(ctx, versions)
-	if errors.Is(err, backend.ErrCompacted) && s.Revision() > now { // compaction has caught up with now
-		return s.fetch(records)
-	}
 	if err != nil {
-		if err = s.explain(err, s.unreachable); !errors.Is(err, ErrReplaced) {
-			s.failedRead.Store(new(time.Now()))
-		}
 		return nil, err
 	}
 	held := make([]*cached, len(records))
 	for i, entry := range entries {
 		if entry.Deleted || entry.Revision != records[i].Revision { // the backend has been restored
-			return nil, ErrReplaced
+			return nil, backend.ErrCompacted
 		}
 		value, _, err := s.decrypt(ctx, entry)
 		if err != nil {
-			return nil, apierrors.NewInternalError(err)
+			return nil, err
 		}
 		held[i] = s.cache.add(newCached(records[i], value))
 	}
 	return held, nil
 }
 
-// RecentFailure returns an error if the backend has failed to give any value within the last second.
-func (s *Store) RecentFailure() error {
-	if at := s.failedRead.Load(); at != nil && time.Since(*at) < time.Second {
+// FailureSince returns an error if the backend has failed to give any value since a time. It
+// is for the end of a decision that is made of many reads, some behind a plain yes or no.
+func (s *Store) FailureSince(start time.Time) error {
+	if at := s.failedRead.Load(); at != nil && !at.Before(start) {
 		return s.unreachable(errors.New("a stored value could not be read"))
 	}
 	return nil

@@ -56,8 +56,9 @@ type Store struct {
 	// observing is held to change observers.
 	observing sync.Mutex
 
-	// holdings, which only the applier uses, counts each workspace's changes in the history.
+	// holdings, which only the applier uses, has the weight of each workspace's changes in the history, and held their sum.
 	holdings map[logicalcluster.Name]int
+	held     int
 	// loadedThrough is the last revision that may have been written before the start.
 	loadedThrough int64
 	// rewound wakes the applier when the backend's revision has gone back.

@@ -125,6 +125,20 @@ func TestUnreadAnswersHoldOnlyTheirWorkspacesShare(t *testing.T) {
 	greedy.Get(t, accessMaps+"?limit=1").Expect(t, http.StatusOK)
 }
 
+func TestDefaultsCountTowardsAnAnswersMemory(t *testing.T) {
+	t.Parallel()
+	tenant := testserver.Start(t, testserver.WithOptions(func(o *server.Options) { o.MaxAnswerBytesInflight = 16 << 20 })).NewTenant(t)
+	const gadgets = "/apis/market.dev/v1/gadgets"
+	tenant.Create(t, marketCRDs, marketKind{plural: "gadgets", kind: "Gadget", scope: "Cluster"}.crd())
+	for i := range 30 {
+		tenant.Create(t, gadgets, marketObject("market.dev/v1", "Gadget", fmt.Sprint("g", i), ""))
+	}
+	tenant.WithHeader("Content-Type", "application/json-patch+json").Do(t, http.MethodPatch, marketCRDs+"/gadgets.market.dev",
+		`[{"op":"add","path":"/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/colour/default","value":"`+strings.Repeat("x", 1e6)+`"}]`).Expect(t, http.StatusOK)
+	tenant.WithHeader("Accept-Encoding", "identity").Open(t, http.MethodGet, gadgets, nil) //nolint:bodyclose // closed with the test
+	apiRefused(t, tenant.Get(t, gadgets+"?timeout=1s"), http.StatusTooManyRequests, "--max-answer-bytes-inflight")
+}
+
 func TestADeleteCollectionThatRunsOutOfTimeSaysSo(t *testing.T) {
 	t.Parallel()
 	tenant := shared.Server(t).NewTenant(t)

@@ -1,9 +1,11 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
@@ -50,7 +52,11 @@ func (w write) checks(stages []stage) ([]check, error) {
 			return nil, err
 		}
 		if found != nil {
-			checks = append(checks, found)
+			checks = append(checks, func(ctx context.Context, objects admission.ObjectInterfaces) error {
+				// RBAC that cannot be read allows nothing, and a rule may have been skipped for that.
+				start := time.Now()
+				return cmp.Or(found(ctx, objects), w.at.Store.FailureSince(start))
+			})
 		}
 	}
 	return checks, nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -32,11 +33,8 @@ func (h *Handler) requireService(w http.ResponseWriter, r *http.Request, next ht
 }
 
 func (h *Handler) requireAccess(w http.ResponseWriter, r *http.Request, next http.Handler) error {
-	refusal := enter(r.Context(), destination.From(r.Context()))
-	if refusal != nil {
-		// The caller's grant may be what could not be read. A missing workspace gets the same answer, so this shows nothing.
-		refusal = cmp.Or(h.Store.RecentFailure(), refusal)
-	}
+	start := time.Now()
+	refusal := h.unlessUnread(start, enter(r.Context(), destination.From(r.Context())))
 	return passUnless(refusal, w, r, next)
 }
 
@@ -76,9 +74,10 @@ func resourceFrom(ctx context.Context) *apiset.Resource {
 func (h *Handler) authorize(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 	ctx := r.Context()
 	info, _ := request.RequestInfoFrom(ctx)
+	start := time.Now()
 	resource, subset, err := decide(ctx, destination.From(ctx), r.Method, info)
 	if err != nil {
-		return err
+		return h.unlessUnread(start, err)
 	}
 	if info.Verb != "get" && info.Verb != "list" || isLongRunning(r, info) {
 		storage.Unpin(ctx) // a write is admitted and made by the latest state, and a watch goes on
@@ -93,6 +92,15 @@ func (h *Handler) authorize(w http.ResponseWriter, r *http.Request, next http.Ha
 	}
 	next.ServeHTTP(w, r.WithContext(context.WithValue(objectstore.WithSubset(ctx, subset), resourceKey{}, resource)))
 	return nil
+}
+
+// unlessUnread turns a refusal into 503 if a read has just failed, as that may have been of the
+// caller's grant. Any recent failure counts, so that a missing workspace gets the same answer.
+func (h *Handler) unlessUnread(start time.Time, refusal error) error {
+	if !apierrors.IsForbidden(refusal) {
+		return refusal
+	}
+	return cmp.Or(h.Store.FailureSince(start.Add(-time.Second)), refusal)
 }
 
 func enter(ctx context.Context, at destination.Interface) error {

@@ -24,6 +24,11 @@ func (s *Storage) checkValue(value []byte) error {
 	return s.CheckValue(value)
 }
 
+// sizeOf is about what a record's object takes as JSON.
+func (s *Storage) sizeOf(record *storage.Record) int {
+	return record.Size() + s.Defaults.Estimate(record.Size())
+}
+
 func (s *Storage) decodeValue(cluster logicalcluster.Name, value []byte) (runtime.Object, error) {
 	if err := s.checkValue(value); err != nil {
 		return nil, err
@@ -121,7 +126,7 @@ func (s *Storage) visible(ctx context.Context, t location, index storage.Index, 
 			return nil, nil
 		}
 	}
-	if err := hold(ctx, record.Size()*growthOnDecoding); err != nil {
+	if err := hold(ctx, s.sizeOf(record)*growthOnDecoding); err != nil {
 		return nil, err
 	}
 	object, err := s.decode(record)

@@ -28,7 +28,7 @@ func (w *watcher) sees(ctx context.Context, record *storage.Record, by consent) 
 	if w.keeps && w.all() && record.Sound() && record.InMemory() {
 		return &sight{record: record}, nil
 	}
-	release, err := borrow(ctx, record.Size()*growthOfJSON)
+	release, err := borrow(ctx, w.storage.sizeOf(record)*growthOfJSON)
 	if err != nil {
 		return nil, err
 	}

@@ -61,7 +61,7 @@ func (e *event) CacheEncode(id runtime.Identifier, encode func(runtime.Object, i
 	}
 	shareable := !strings.Contains(string(id), "Table") // whose rows have an age, and whose first has the headers
 	prepare := func() (encoded []byte, release func(), err error) {
-		if release, err = borrow(e.ctx, e.record.Size()*growthOfJSON); err != nil {
+		if release, err = borrow(e.ctx, e.storage.sizeOf(e.record)*growthOfJSON); err != nil {
 			return nil, func() {}, err
 		}
 		if shareable {
@@ -71,7 +71,7 @@ func (e *event) CacheEncode(id runtime.Identifier, encode func(runtime.Object, i
 		}
 		return encoded, release, err
 	}
-	if alone := prepare; shareable && e.record.Size()*growthOfJSON > freeBytes {
+	if alone := prepare; shareable && e.storage.sizeOf(e.record)*growthOfJSON > freeBytes {
 		prepare = func() ([]byte, func(), error) {
 			return e.storage.flights.share(e.ctx, flightKey{tenancy.AddressFrom(e.ctx).Prefix, e.record, form}, alone)
 		}

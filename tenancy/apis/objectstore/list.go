@@ -133,8 +133,8 @@ type page struct {
 func (p *page) weigh(snapshot *storage.Snapshot, keys storage.Range) int {
 	var bytes, count int
 	for record := range snapshot.Scan(keys) {
-		bytes, count = bytes+record.Size()+bytesPerItem, count+1
-		if bytes > chunkBytes {
+		bytes, count = bytes+p.storage.sizeOf(record)+bytesPerItem, count+1
+		if bytes > chunkBytes && p.answer != nil { // or else it is not streamed
 			return bytes*p.growth() + snapshot.Count(keys)*bytesPerRecord
 		}
 		if int64(count) == p.predicate.Limit && p.all() {
@@ -226,7 +226,7 @@ func (p *page) add(record *storage.Record, by consent) error {
 			p.objects = append(p.objects, object)
 		}
 	}
-	p.records, p.bytes = append(p.records, record), p.bytes+record.Size()+bytesPerItem
+	p.records, p.bytes = append(p.records, record), p.bytes+p.storage.sizeOf(record)+bytesPerItem
 	return nil
 }
 

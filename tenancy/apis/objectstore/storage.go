@@ -19,6 +19,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/bounds"
 	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
@@ -52,6 +53,8 @@ type Storage struct {
 
 	// CheckValue, if set, refuses a value that Codec could not safely decode.
 	CheckValue func(value []byte) error
+	// Defaults are those that Codec adds to what is stored.
+	Defaults bounds.Defaults
 	// Releases, if set, reports whether an update does nothing but take back what its object granted.
 	Releases func(object, old runtime.Object) bool
 	// Commit may complete an object that is about to be written, and add to the
@@ -198,7 +201,7 @@ func (s *Storage) Get(ctx context.Context, key string, options apistorage.GetOpt
 	}
 	record := snapshot.Get(t.key)
 	if encoded := answerFrom(ctx); encoded.wantsJSON() && record != nil && t.Filter == nil {
-		if err := hold(ctx, record.Size()*growthOfJSON); err != nil {
+		if err := hold(ctx, s.sizeOf(record)*growthOfJSON); err != nil {
 			return err
 		}
 		item, err := s.encode(record, nil)

@@ -91,7 +91,7 @@ func (a *answer) chunks(handler http.Handler, r *http.Request, cut func(answer [
 				yield(nil, err)
 				return
 			}
-			if chunk, size = append(chunk, object), size+record.Size()+bytesPerItem; size > chunkBytes/2 {
+			if chunk, size = append(chunk, object), size+a.storage.sizeOf(record)+bytesPerItem; size > chunkBytes/2 {
 				if !yield(render(chunk)) {
 					return
 				}

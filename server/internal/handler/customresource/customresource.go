@@ -124,7 +124,9 @@ func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.
 		Decorator: func(config *storagebackend.ConfigForResource, prefix string, _ func(runtime.Object) (string, error),
 			newObject, _ func() runtime.Object, _ apistorage.AttrFunc, _ apistorage.IndexerFuncs, _ *cache.Indexers,
 		) (apistorage.Interface, factory.DestroyFunc, error) {
-			return &objectstore.Storage{Shared: s.shared, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.callsWebhook, CheckValue: s.defaults.Check, New: newObject}, func() {}, nil
+			return &objectstore.Storage{
+				Shared: s.shared, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.callsWebhook, CheckValue: s.defaults.Check, Defaults: s.defaults, New: newObject,
+			}, func() {}, nil
 		},
 	}, nil
 }
