@@ -27,7 +27,7 @@ const (
 func textsQuotes(text string) bool {
 	word := []byte(textsWord)
 	return slices.ContainsFunc([]string{
-		textsWord, textsNumber, hex.EncodeToString(word), base64.RawStdEncoding.EncodeToString(word)[:8], strings.Trim(fmt.Sprint(word), "[]"),
+		textsWord, textsNumber, hex.EncodeToString(word), base64.RawStdEncoding.EncodeToString(word)[:8], strings.Trim(fmt.Sprintf("%d", word), "[]"),
 	}, func(form string) bool { return strings.Contains(text, form) })
 }
 

@@ -134,7 +134,7 @@ func TestDefaultsCountTowardsAnAnswersMemory(t *testing.T) {
 		tenant.Create(t, gadgets, marketObject("market.dev/v1", "Gadget", fmt.Sprint("g", i), ""))
 	}
 	tenant.WithHeader("Content-Type", "application/json-patch+json").Do(t, http.MethodPatch, marketCRDs+"/gadgets.market.dev",
-		`[{"op":"add","path":"/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/colour/default","value":"`+strings.Repeat("x", 1e6)+`"}]`).Expect(t, http.StatusOK)
+		`[{"op":"add","path":"/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/note","value":{"type":"string","default":"`+strings.Repeat("x", 1e6)+`"}}]`).Expect(t, http.StatusOK)
 	tenant.WithHeader("Accept-Encoding", "identity").Open(t, http.MethodGet, gadgets, nil) //nolint:bodyclose // closed with the test
 	apiRefused(t, tenant.Get(t, gadgets+"?timeout=1s"), http.StatusTooManyRequests, "--max-answer-bytes-inflight")
 }

@@ -66,7 +66,7 @@ type Transaction struct {
 	Writes    []Write
 }
 
-// SameExpiry, as a TTL, leaves an existing key to expire when it would have.
+// SameExpiry is a TTL that leaves an existing key to expire when it would have.
 const SameExpiry time.Duration = -1
 
 // Write puts or deletes one key.
