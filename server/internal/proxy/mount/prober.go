@@ -125,7 +125,8 @@ func (p *prober) probe(ctx context.Context, key string, subject subject, known h
 		}
 		return nil
 	}); err != nil && ctx.Err() == nil {
-		klog.ErrorS(err, "Writing a mount's status failed; the next probe tries again", "key", key)
+		place := storage.PlaceOf(key)
+		klog.ErrorS(err, "Writing a mount's status failed; the next probe tries again", "workspace", p.pathOf(place.Cluster).String(), "cluster", place.Cluster, "name", place.Name)
 	}
 	return known
 }
