@@ -21,30 +21,9 @@ const (
 	// keysAtOnce and revisionsAtOnce are read before their size is known.
 	keysAtOnce, revisionsAtOnce = 16, 16
 	pageBytes                   = 4 << 20
-	// snapshotBytes is about as much of the log as stays in memory, or is read again at a start.
-	snapshotBytes = 16 << 20
 )
 
 var _ backend.Backend = (*Embedded)(nil)
-
-// Commit is as in [backend.Backend].
-func (e *Embedded) Commit(ctx context.Context, transaction backend.Transaction) (backend.Outcome, error) {
-	var size int
-	for _, write := range transaction.Writes {
-		size += len(write.Value)
-	}
-	if e.logged.Add(int64(size)) > snapshotBytes {
-		e.logged.Store(0)
-		e.cutLog()
-	}
-	return e.cluster.Commit(ctx, transaction)
-}
-
-// cutLog has etcd take a snapshot after the next entry. By itself it counts entries, whatever their
-// size. The call sets a flag that etcd reads without a lock, and losing one would only delay the cut.
-//
-//go:norace
-func (e *Embedded) cutLog() { e.member.Server.ForceSnapshot() }
 
 // Range is as in [backend.Backend].
 func (e *Embedded) Range(ctx context.Context, query backend.Query) (backend.Page, error) {

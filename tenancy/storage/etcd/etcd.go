@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -36,9 +35,7 @@ type Embedded struct {
 	cluster
 	member     *embed.Etcd
 	quotaBytes int64
-	// logged counts the bytes written since the last snapshot was asked for.
-	logged    atomic.Int64
-	closeOnce sync.Once
+	closeOnce  sync.Once
 }
 
 // Start runs an etcd with its data in dir, which it creates if need be, and
@@ -141,6 +138,8 @@ func memberConfig(dir string, logger *zap.Logger) *embed.Config {
 	// the start, and log entries kept for slow followers would only take memory.
 	c.TickMs, c.ElectionMs = 10, 100
 	c.SnapshotCatchUpEntries = 1
+	// A start reads the log since the last snapshot into memory, and an entry can take megabytes.
+	c.SnapshotCount = 100
 
 	// The store keeps the quota and compacts. A full etcd would refuse to mark an object as deleted.
 	c.QuotaBackendBytes = -1
