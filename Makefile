@@ -34,11 +34,17 @@ HELM ?= $(CONDA_HELM)
 NODE ?= $(CONDA_NODE)
 MICROMAMBA ?= micromamba
 
+# The directory of PostgreSQL's programs, and a PgBouncer, without which one test is skipped.
+POSTGRES ?= $(or $(lastword $(wildcard /usr/lib/postgresql/*/bin)),$(dir $(realpath $(shell command -v initdb))))
+PGBOUNCER ?= $(or $(wildcard /usr/sbin/pgbouncer),pgbouncer)
+WITH_POSTGRES = WARREN_TEST_PGBOUNCER="$(PGBOUNCER)" WARREN_TEST_POSTGRES="$(abspath $(or $(POSTGRES),\
+	$(error PostgreSQL is missing. Install it, or name the directory of initdb: make $@ POSTGRES=<path>)))"
+
 KCP_PLUGINS := bin/kcp-plugins/kubectl-kcp
 CONTROLLERS := bin/databases bin/initializer
 NODE_MODULES := test/javascript/node_modules/.package-lock.json
 
-.PHONY: build generate dist run test test-race test-race-core fuzz test-compat test-faults test-install bench lint demo
+.PHONY: build generate dist run test test-race test-race-core fuzz test-postgres test-compat test-faults test-faults-postgres test-install bench lint demo
 
 build:
 	go build -o bin/warren ./cmd/warren
@@ -67,6 +73,12 @@ run: build
 # Results are not cached, because the go command cannot see into the programs that tests run.
 test: build $(KUBECTLS)
 	go test -count=1 $(PACKAGES)
+
+# Each test, or package of tests, starts its own server in a temporary directory.
+test-postgres: build $(KUBECTLS)
+	$(WITH_POSTGRES) go test -count=1 -race ./tenancy/storage/postgres
+	$(WITH_POSTGRES) go test -count=1 -run PostgreSQL ./test/faults
+	$(WITH_POSTGRES) go test -count=1 -timeout=20m ./test/e2e
 
 test-race: build $(KUBECTLS)
 	go test -count=1 -race -timeout=30m $(PACKAGES)
@@ -116,6 +128,9 @@ $(CONTROLLERS):
 test-faults: build
 	go test -count=1 -timeout=60m -v -run KeepTheGuarantees\|KeepsTheGuarantees ./test/faults -faults=1000
 
+test-faults-postgres: build
+	$(WITH_POSTGRES) go test -count=1 -timeout=60m -v -run PostgreSQLHoldsTheGuarantees ./test/faults -faults=300
+
 # Installs warren outside the checkout, with go install and from this platform's archive, and uses it.
 test-install: bin/kubectl
 	go test -count=1 -timeout=60m ./test/install
@@ -125,7 +140,7 @@ test-install: bin/kubectl
 BASELINE ?= 7bd068f
 BASELINE_PROGRAM = $(if $(BASELINE),bin/baseline-$(BASELINE)/warren)
 bench: build bin/etcd $(BASELINE_PROGRAM) $(filter $(CONDA_APISERVER),$(KUBE_APISERVER))
-	go run ./test/bench -kube-apiserver="$(KUBE_APISERVER)" -baseline="$(BASELINE_PROGRAM)" $(ARGS)
+	go run ./test/bench -kube-apiserver="$(KUBE_APISERVER)" -baseline="$(BASELINE_PROGRAM)" -postgres="$(POSTGRES)" $(ARGS)
 
 # It is built once for each name, so give a hash or a tag, not a branch.
 bin/baseline-%/warren:

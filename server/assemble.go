@@ -34,6 +34,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/controlplane/workspace"
 	"github.com/warren-gateway/warren/tenancy/storage"
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
+	"github.com/warren-gateway/warren/tenancy/storage/backends"
 	"github.com/warren-gateway/warren/tenancy/storage/etcd"
 )
 
@@ -48,25 +49,15 @@ type parts struct {
 	mounts  *mount.Mounts
 }
 
-func (s *Server) isReplica() bool { return len(s.options.EtcdServers) > 0 }
-
 // externalURL starts every published URL, and has no trailing slash.
 func (s *Server) externalURL() string { return cmp.Or(s.options.ExternalURL, s.URL()) }
 
-func (s *Server) startBackend(ctx context.Context) error {
-	if s.isReplica() {
-		external, err := etcd.Connect(ctx, s.options.Replica)
-		if err == nil {
-			s.backend, s.undo = external, append(s.undo, external.Close)
-		}
+func (s *Server) startBackend(ctx context.Context) (err error) {
+	if s.backend, err = backends.Open(ctx, s.options.Replica, s.dir.Path(rootdir.Etcd), s.options.EmbeddedEtcdQuotaBackendBytes); err != nil {
 		return err
 	}
-	embedded, err := etcd.Start(ctx, s.dir.Path(rootdir.Etcd), s.options.EmbeddedEtcdQuotaBackendBytes)
-	if err == nil {
-		s.backend = embedded
-		s.onClose(embedded.Close)
-	}
-	return err
+	s.onClose(s.backend.Close)
+	return nil
 }
 
 // wrapBackend lets tests make a real database fail.
@@ -74,7 +65,7 @@ var wrapBackend = func(database backend.Backend) backend.Backend { return databa
 
 func (s *Server) openStore(ctx context.Context) (err error) {
 	s.store, err = storage.Open(ctx, wrapBackend(s.backend), storage.Options{
-		Shared: s.isReplica(), CacheBytes: s.options.CacheSize, MaxWorkspaceBytes: s.options.MaxStoredBytesPerWorkspace, Index: s.directory.Index(),
+		Shared: config.IsShared(s.options.Replica), CacheBytes: s.options.CacheSize, MaxWorkspaceBytes: s.options.MaxStoredBytesPerWorkspace, Index: s.directory.Index(),
 		NoShares:   s.options.UnsharedDatabase,
 		Encryption: storage.Encryption{Transformers: s.encryption.Transformers(), Fingerprint: s.encryption.Fingerprint},
 	})

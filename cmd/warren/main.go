@@ -5,16 +5,20 @@ package main
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"unicode"
 
 	"github.com/spf13/cobra"
 )
 
+// password finds one in a URL that was given in the wrong place, and is quoted by an error.
+var password = regexp.MustCompile(`(password=)[^"]*|(postgres(?:ql)?://[^\s:@]*:)[^"]*(@)`)
+
 func main() {
 	if err := newRootCommand().Execute(); err != nil {
 		// One line, in which a file or a tenant cannot command the terminal.
-		fmt.Fprintln(os.Stderr, "warren:", strings.Join(strings.FieldsFunc(err.Error(), unicode.IsControl), " "))
+		fmt.Fprintln(os.Stderr, "warren:", strings.Join(strings.FieldsFunc(password.ReplaceAllString(err.Error(), "${1}${2}xxxxx${3}"), unicode.IsControl), " "))
 		os.Exit(1)
 	}
 }
@@ -33,7 +37,7 @@ func newRootCommand() *cobra.Command {
 	})
 	root.SetOut(os.Stdout)
 	root.SetVersionTemplate("{{.Version}}\n")
-	addCommandsByTopic(root, "Run a server:", newStartCommand(), newTopCommand(), newSnapshotCommand(), newCompactCommand())
+	addCommandsByTopic(root, "Run a server:", newStartCommand(), newTopCommand(), newSnapshotCommand(), newCompactCommand(), newMigrateCommand())
 	addCommandsByTopic(root, "Work with workspaces:", newKubeconfigCommand(), newWorkspaceCommand())
 	root.AddCommand(newVersionCommand())
 	addCompletion(root)

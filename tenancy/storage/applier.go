@@ -33,7 +33,7 @@ func (s *Store) follow() {
 		if errors.Is(context.Cause(ctx), errRewound) {
 			err = errRewound
 		}
-		if errors.Is(err, backend.ErrCompacted) || errors.Is(err, errRewound) {
+		if errors.Is(err, backend.ErrCompacted) || errors.Is(err, backend.ErrFuture) || errors.Is(err, errRewound) {
 			klog.ErrorS(err, "Loading all keys again, which ends every watch", "database", s.backend.String())
 			s.metrics.reloads.Inc()
 			if err = s.load(s.life, 0); err == nil {
@@ -62,6 +62,9 @@ func (s *Store) apply(revisions []backend.Revision) error {
 	for _, revision := range revisions {
 		if revision.Number <= next.revision {
 			continue
+		}
+		if revision.AfterGap {
+			next.history.skip(next.revision, revision.Number)
 		}
 		changes := make([]*Change, 0, len(revision.Entries))
 		for _, entry := range revision.Entries {

@@ -20,6 +20,7 @@ const (
 	trimmedShare = 32
 	// maxFloors is how many floors are kept past compaction.
 	maxFloors = 100_000
+	maxGaps   = 16
 )
 
 // history is the latest changes of each workspace. It holds records, whose values are in the cache or the backend.
@@ -30,8 +31,19 @@ type history struct {
 	floor  int64
 	// lost is the last revision from before the backend was restored to an earlier one.
 	lost int64
+	// gaps are the latest runs of revisions that the backend has skipped, as they may have been used before a failover.
+	gaps []gap
 	// floorsTrimmedAt is the compacted revision when floors were last dropped.
 	floorsTrimmedAt int64
+}
+
+// gap is the revisions between two.
+type gap struct{ after, before int64 }
+
+func (h *history) skip(after, before int64) {
+	if h.gaps = append(slices.Clip(h.gaps), gap{after, before}); len(h.gaps) > maxGaps {
+		h.floor, h.gaps = max(h.floor, h.gaps[0].before), h.gaps[1:]
+	}
 }
 
 func inOrder(a, b *Change) bool {
@@ -83,7 +95,7 @@ func (i Interest) floorKey() string {
 // holds reports whether every change of an interest after a revision is here.
 func (h history) holds(interest Interest, after int64) bool {
 	floor, _ := h.floors.Get(interest.floorKey())
-	return after >= max(floor, h.floor)
+	return after >= max(floor, h.floor) && !slices.ContainsFunc(h.gaps, func(g gap) bool { return g.after < after && after < g.before })
 }
 
 // since yields the changes after a revision, in order: all of a workspace's, or for the wildcard a collection's.

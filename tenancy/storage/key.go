@@ -127,7 +127,7 @@ type Range struct {
 
 func (r Range) bounds() (start, end string) {
 	if strings.HasSuffix(r.Prefix, "/") {
-		return max(r.Prefix, r.From), r.Prefix[:len(r.Prefix)-1] + "0" // which follows the slash
+		return max(r.Prefix, r.From), backend.PrefixEnd(r.Prefix)
 	}
 	return max(r.Prefix, r.From), r.Prefix + "\x00"
 }

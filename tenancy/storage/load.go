@@ -3,10 +3,8 @@ package storage
 import (
 	"cmp"
 	"context"
-	"errors"
 	"iter"
 	"sync"
-	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/klog/v2"
@@ -14,13 +12,8 @@ import (
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
-const (
-	// maxReplayed bounds the revisions that a start goes through to rebuild the history.
-	maxReplayed = 200_000
-	// A page is meant to take about pageBytes and no more than pagePatience.
-	pageBytes, maxPageKeys = 4 << 20, 10_000
-	pagePatience           = 30 * time.Second
-)
+// maxReplayed bounds the revisions that a start goes through to rebuild the history.
+const maxReplayed = 200_000
 
 // catchUp loads the oldest revision that the backend has, and applies all since. That
 // gives the history back, so that watches resume across a restart and on another replica.
@@ -119,28 +112,14 @@ func difference(old, next *Snapshot) (changes []*Change) {
 	return changes
 }
 
-// pages reads a range from the backend, as of a revision or of the latest. Values differ a
-// millionfold in size, so a page starts small, grows by what it found, and shrinks if it fails.
+// pages reads a range from the backend, as of a revision or of the latest.
 func (s *Store) pages(ctx context.Context, keys Range, revision int64) iter.Seq2[backend.Page, error] {
 	return func(yield func(backend.Page, error) bool) {
-		query := backend.Query{Revision: revision, Limit: 8}
-		for query.Start, query.End = keys.bounds(); query.Start < query.End; {
-			patient, cancel := context.WithTimeout(ctx, pagePatience)
-			page, err := s.backend.Range(patient, query)
-			cancel()
-			if (errors.Is(err, backend.ErrTooLarge) || errors.Is(err, backend.ErrUnavailable)) && query.Limit > 1 && ctx.Err() == nil {
-				query.Limit = max(query.Limit/8, 1)
-				continue
-			}
-			if !yield(page, s.explain(err, s.unreachable)) || err != nil || !page.More {
+		start, end := keys.bounds()
+		for page, err := range backend.Pages(ctx, s.backend, backend.Query{Start: start, End: end, Revision: revision}) {
+			if !yield(page, s.explain(err, s.unreachable)) {
 				return
 			}
-			var size int
-			for _, entry := range page.Entries {
-				size += len(entry.Key) + len(entry.Value)
-			}
-			query.Start, query.Revision = page.Entries[len(page.Entries)-1].Key+"\x00", page.Revision
-			query.Limit = max(min(4*query.Limit, maxPageKeys, pageBytes*len(page.Entries)/size), 1)
 		}
 	}
 }

@@ -42,19 +42,25 @@ func (s *Store) Sync(ctx context.Context) error {
 	}
 	ctx, cancel := s.bounded(ctx)
 	defer cancel()
-	read := s.joinRead()
-	select {
-	case <-read.done:
-	case <-ctx.Done():
-		return s.unreachable(ctx.Err())
+	revision, err := s.sharedLatest(ctx)
+	if err == nil {
+		err = s.Wait(ctx, revision)
 	}
-	if read.err != nil {
-		return s.unreachable(read.err)
-	}
-	if err := s.Wait(ctx, read.revision); err != nil {
+	if err != nil {
 		return s.unreachable(err)
 	}
 	return nil
+}
+
+// sharedLatest is [Store.latest] with one question at a time, however many ask.
+func (s *Store) sharedLatest(ctx context.Context) (int64, error) {
+	read := s.joinRead()
+	select {
+	case <-read.done:
+		return read.revision, read.err
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
 }
 
 // joinRead never joins a read that is under way, which could miss the latest write.
@@ -109,7 +115,7 @@ func (s *Store) Check(ctx context.Context) error {
 	const patience = 2 * time.Second
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	revision, err := s.latest(ctx)
+	revision, err := s.sharedLatest(ctx)
 	if err != nil {
 		return s.unreachable(err)
 	}

@@ -155,7 +155,7 @@ func (s *Store) GuardSpace(cluster logicalcluster.Name, bytes int, deleting bool
 
 func (s *Store) full() error {
 	s.metrics.refusedAsFull.Inc()
-	return status.New(http.StatusInsufficientStorage, metav1.StatusReasonInternalError, "%s has filled its quota, and takes only reads and deletions. "+
+	return status.New(http.StatusInsufficientStorage, metav1.StatusReasonInternalError, "%s has filled its quota or its disk, and takes only reads and deletions. "+
 		"What is deleted is freed within %v, or at once when the server's admin runs `warren compact`", s.backend, keptFor)
 }
 

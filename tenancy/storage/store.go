@@ -75,6 +75,13 @@ type Store struct {
 
 // Open loads the keys and follows the backend until [Store.Close]. ctx bounds only the loading.
 func Open(ctx context.Context, database backend.Backend, options Options) (*Store, error) {
+	err := claimFormat(ctx, database)
+	if err == nil {
+		database, err = WithOffset(ctx, database)
+	}
+	if err != nil {
+		return nil, err
+	}
 	options.CacheBytes = cmp.Or(options.CacheBytes, config.DefaultCacheBytes)
 	if options.Index == nil {
 		options.Index = noIndex{}
@@ -93,9 +100,6 @@ func Open(ctx context.Context, database backend.Backend, options Options) (*Stor
 }
 
 func (s *Store) start(ctx context.Context) error {
-	if err := s.claimFormat(ctx); err != nil {
-		return err
-	}
 	if err := s.catchUp(ctx); err != nil {
 		return fmt.Errorf("loading stored data: %w", err)
 	}

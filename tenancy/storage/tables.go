@@ -1,6 +1,8 @@
 package storage
 
 import (
+	"time"
+
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
@@ -26,6 +28,12 @@ var (
 	Exports             = TableOf[*apisv1alpha2.APIExport]("apis.kcp.io", "apiexports")
 	Bindings            = TableOf[*apisv1alpha2.APIBinding]("apis.kcp.io", "apibindings")
 	ExportSlices        = TableOf[*apisv1alpha1.APIExportEndpointSlice]("apis.kcp.io", "apiexportendpointslices")
+)
+
+// Events is the one collection whose keys expire, each EventTTL after its last write.
+const (
+	Events   Collection = builtinPrefix + coreGroup + "/events/"
+	EventTTL            = time.Hour
 )
 
 // NewNamespace returns a namespace as the API would have made it.

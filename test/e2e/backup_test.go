@@ -50,6 +50,7 @@ func damagedCopies(t *testing.T, file string, offset int) []string {
 }
 
 func TestASnapshotRestoresDataAndCredentials(t *testing.T) {
+	testserver.NeedsEmbeddedEtcd(t)
 	t.Parallel()
 	server := testserver.Start(t, testserver.WithUser("alice"))
 	home := server.NewTenant(t)

@@ -15,6 +15,7 @@ import (
 )
 
 func TestADamagedDatabaseFileNamesItselfAndTheRemedy(t *testing.T) {
+	testserver.NeedsEmbeddedEtcd(t)
 	t.Parallel()
 	dir := t.TempDir()
 	process, _ := testserver.StartProcess(t, dir)
@@ -58,6 +59,7 @@ func TestADamagedDatabaseFileNamesItselfAndTheRemedy(t *testing.T) {
 }
 
 func TestAFullDiskSaysSo(t *testing.T) {
+	testserver.NeedsEmbeddedEtcd(t)
 	t.Parallel()
 	// The disk is a small file system that only the script sees, and that goes with it.
 	const mount = `mount -t tmpfs -o size=200m none "$1"`

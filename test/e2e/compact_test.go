@@ -14,13 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/warren-gateway/warren/server"
 	"github.com/warren-gateway/warren/test/testserver"
 )
-
-func compactQuota(bytes int64) testserver.Option {
-	return testserver.WithOptions(func(o *server.Options) { o.EmbeddedEtcdQuotaBackendBytes = bytes })
-}
 
 // compactBallast is a ConfigMap of half a megabyte, which differs for each serial.
 func compactBallast(name string, serial int) corev1.ConfigMap {
@@ -50,7 +45,7 @@ func compactSizes(t *testing.T, dir string) (before, after int64) {
 
 func TestCompactBesideARunningServerFreesAShare(t *testing.T) {
 	t.Parallel()
-	running := testserver.Start(t, compactQuota(16<<20), testserver.WithUser("alice"))
+	running := testserver.Start(t, databaseOf(16<<20), testserver.WithUser("alice"))
 	busy, quiet := running.NewTenant(t), running.NewTenant(t)
 	path := busy.CreateConfigMap(t, "large")
 	replace := func(serial int) *testserver.Response {
@@ -74,7 +69,7 @@ func TestCompactBesideARunningServerFreesAShare(t *testing.T) {
 func TestAFullDatabaseTakesDeletionsAndNeedsNoRestart(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	process, admin := testserver.StartProcess(t, dir, "--embedded-etcd-quota-backend-bytes=8000000")
+	process, admin := testserver.StartProcess(t, dir, "--embedded-etcd-quota-backend-bytes=8000000", "--postgres-quota=8M")
 	hoarder, other := admin.NewTenant(t), admin.NewTenant(t)
 	const held = testserver.ConfigMapsPath + "/held"
 	other.Create(t, testserver.ConfigMapsPath, testserver.YAML("metadata: {name: held, finalizers: [example.com/hold]}"))
@@ -86,7 +81,7 @@ func TestAFullDatabaseTakesDeletionsAndNeedsNoRestart(t *testing.T) {
 
 	// A smaller quota leaves no room for even the smallest write.
 	process.Stop(t, syscall.SIGTERM)
-	_, admin = testserver.StartProcess(t, dir, "--embedded-etcd-quota-backend-bytes=4000000")
+	_, admin = testserver.StartProcess(t, dir, "--embedded-etcd-quota-backend-bytes=4000000", "--postgres-quota=4M")
 	others := admin.At("/clusters/" + other.Path)
 	others.Do(t, http.MethodPost, testserver.ConfigMapsPath, testserver.YAML("metadata: {name: small}")).Expect(t, http.StatusInsufficientStorage)
 	others.Do(t, http.MethodDelete, held, nil).Expect(t, http.StatusOK)
@@ -101,6 +96,7 @@ func TestAFullDatabaseTakesDeletionsAndNeedsNoRestart(t *testing.T) {
 }
 
 func TestCompactShrinksAStoppedServersDatabase(t *testing.T) {
+	testserver.NeedsEmbeddedEtcd(t)
 	t.Parallel()
 	dir := t.TempDir()
 	process, admin := testserver.StartProcess(t, dir)
@@ -122,6 +118,7 @@ func TestCompactShrinksAStoppedServersDatabase(t *testing.T) {
 }
 
 func TestCompactAndRestoreByRootLeaveFilesToTheirOwner(t *testing.T) {
+	testserver.NeedsEmbeddedEtcd(t)
 	t.Parallel()
 	if os.Geteuid() != 0 {
 		t.Skip("only root can give files to another user")

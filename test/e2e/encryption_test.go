@@ -13,12 +13,10 @@ import (
 	"strings"
 	"testing"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
 	kms "k8s.io/kms/pkg/service"
 
-	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server"
-	"github.com/warren-gateway/warren/tenancy/storage/etcd"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 	"github.com/warren-gateway/warren/test/testserver"
 )
 
@@ -39,16 +37,15 @@ func encryptionWith(t *testing.T, providers ...string) testserver.Option {
 	return testserver.WithOptions(func(o *server.Options) { o.EncryptionProviderConfig = encryptionConfig(t, "secrets", providers...) })
 }
 
-// encryptionExpect stops the server, and checks how its Secrets and its signing key lie in etcd.
+// encryptionExpect stops the server, and checks how its Secrets and its signing key lie in its database.
 func encryptionExpect(t *testing.T, running *testserver.Server, prefix string) {
 	t.Helper()
-	running.Stop(t)
-	stored := authnMust(etcd.Start(t.Context(), filepath.Join(running.Options.RootDirectory, "etcd"), config.DefaultQuotaBytes))
-	defer stored.Close()
+	var stored []backend.Entry
+	running.Database(t, func(database backend.Backend) { stored = testserver.Entries(t, database, backend.Prefix) })
 	encrypted := 0
-	for _, kv := range authnMust(stored.Client().Get(t.Context(), "/warren/", clientv3.WithPrefix())).Kvs {
+	for _, kv := range stored {
 		if bytes.Contains(kv.Value, []byte("hunter2")) || bytes.Contains(kv.Value, []byte("PRIVATE KEY")) ||
-			bytes.HasPrefix(kv.Value, []byte(prefix)) != bytes.Contains(kv.Key, []byte("/secrets/")) {
+			bytes.HasPrefix(kv.Value, []byte(prefix)) != strings.Contains(kv.Key, "/secrets/") {
 			t.Errorf("want just the secrets under %s, but %s holds %.40q", prefix, kv.Key, kv.Value)
 		}
 		if bytes.HasPrefix(kv.Value, []byte(prefix)) {

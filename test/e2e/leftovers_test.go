@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"sync"
@@ -15,34 +14,27 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/warren-gateway/warren/config"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 	"github.com/warren-gateway/warren/tenancy/storage/etcd"
+	"github.com/warren-gateway/warren/test/testpostgres"
 	"github.com/warren-gateway/warren/test/testserver"
 )
 
-// leftoverEtcd stops a server and lets look see its etcd.
-func leftoverEtcd(t *testing.T, server *testserver.Server, look func(*clientv3.Client)) {
+// leftoverWrite puts a value, or with nil deletes it, behind a server's back.
+func leftoverWrite(t *testing.T, database backend.Backend, key string, value []byte) {
 	t.Helper()
-	server.Stop(t)
-	embedded, err := etcd.Start(t.Context(), filepath.Join(server.Options.RootDirectory, "etcd"), config.DefaultQuotaBytes)
-	if err != nil {
+	if _, err := database.Commit(t.Context(), backend.Transaction{Writes: []backend.Write{{Key: key, Value: value}}}); err != nil {
 		t.Fatal(err)
 	}
-	defer embedded.Close()
-	look(embedded.Client())
 }
 
-// leftoverKeys stops a server and returns every key in its etcd.
+// leftoverKeys stops a server and returns every key in its database.
 func leftoverKeys(t *testing.T, server *testserver.Server) sets.Set[string] {
 	t.Helper()
 	keys := sets.New[string]()
-	leftoverEtcd(t, server, func(client *clientv3.Client) {
-		reply, err := client.Get(t.Context(), "", clientv3.WithPrefix(), clientv3.WithKeysOnly())
-		if err != nil {
-			t.Fatal(err)
-		}
-		for _, kv := range reply.Kvs {
-			keys.Insert(string(kv.Key))
+	server.Database(t, func(database backend.Backend) {
+		for _, entry := range testserver.Entries(t, database, backend.Prefix) {
+			keys.Insert(entry.Key)
 		}
 	})
 	return keys
@@ -155,17 +147,25 @@ func TestEventsAreStoredToExpireAfterAnHour(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	leftoverEtcd(t, server, func(client *clientv3.Client) {
-		reply, err := client.Get(t.Context(), "/warren/builtin/core/events/root/default/happened")
-		if err != nil || len(reply.Kvs) != 1 {
-			t.Fatalf("reading the event: %v, %v", reply, err)
+	if life := eventLife(t, server, "/warren/builtin/core/events/root/default/happened"); life < time.Hour-testserver.Timeout || life > time.Hour+time.Minute {
+		t.Errorf("the event lives for %v", life)
+	}
+}
+
+// eventLife stops a server, and returns how long its database is to keep a key.
+func eventLife(t *testing.T, server *testserver.Server, key string) (life time.Duration) {
+	t.Helper()
+	server.Database(t, func(database backend.Backend) {
+		embedded, ok := database.(*etcd.Embedded)
+		if !ok {
+			life = testpostgres.Value[time.Duration](t, server.Options.PostgresURL, "SELECT max(expires) - now() FROM warren_changes WHERE key = '"+key+"'")
+			return
 		}
-		lease, err := client.TimeToLive(t.Context(), clientv3.LeaseID(reply.Kvs[0].Lease))
-		if err != nil {
-			t.Fatal(err)
+		stored := authnMust(embedded.Client().Get(t.Context(), key))
+		if len(stored.Kvs) != 1 {
+			t.Fatalf("%s is missing", key)
 		}
-		if life := time.Duration(lease.GrantedTTL) * time.Second; life < time.Hour || life > time.Hour+time.Minute {
-			t.Errorf("the event lives for %v", life)
-		}
+		life = time.Duration(authnMust(embedded.Client().TimeToLive(t.Context(), clientv3.LeaseID(stored.Kvs[0].Lease))).GrantedTTL) * time.Second
 	})
+	return life
 }

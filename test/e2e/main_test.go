@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"log"
 	"os"
 	"testing"
 
@@ -15,10 +16,15 @@ import (
 var shared = testserver.NewShared(testserver.WithUser("alice"), testserver.WithUser("bob"), proxyToLoopback)
 
 func TestMain(m *testing.M) {
+	stop, err := testserver.UsePostgres()
+	if err != nil {
+		log.Fatal(err)
+	}
 	code := m.Run()
 	if err := shared.Close(); err != nil {
 		fmt.Fprintln(os.Stderr, "closing the shared server:", err)
 		code = 1
 	}
+	stop()
 	os.Exit(code)
 }

@@ -53,7 +53,7 @@ func metricsRise(t *testing.T, c *testserver.Client, deed func(), series ...stri
 func TestMetricsFollowWhatHappens(t *testing.T) {
 	t.Parallel()
 	s := testserver.Start(t, testserver.WithOptions(func(o *server.Options) {
-		o.MaxWatchesPerWorkspace, o.EmbeddedEtcdQuotaBackendBytes, o.EgressAllow = 1, 1<<30, []string{"127.0.0.1/32"}
+		o.MaxWatchesPerWorkspace, o.EmbeddedEtcdQuotaBackendBytes, o.PostgresQuota, o.EgressAllow = 1, 1<<30, 1<<30, []string{"127.0.0.1/32"}
 	}))
 	is := func(series string, want float64) {
 		t.Helper()

@@ -8,8 +8,7 @@ import (
 	"sync"
 	"testing"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 	"github.com/warren-gateway/warren/test/testserver"
 )
 
@@ -122,9 +121,9 @@ func TestReferencesStoredWithoutPinsArePinnedAtStart(t *testing.T) {
 	home, library := org.NewWorkspace(t, "home"), newReuseLibrary(t, org, "")
 	reuseReferences(t, home, library)
 	served := string(home.Get(t, accessTypes+"/extends").Body)
-	leftoverEtcd(t, server, func(client *clientv3.Client) {
-		if _, err := client.Delete(t.Context(), "/warren/builtin/internal.warren.dev/", clientv3.WithPrefix()); err != nil {
-			t.Fatal(err)
+	server.Database(t, func(database backend.Backend) {
+		for _, entry := range testserver.Entries(t, database, "/warren/builtin/internal.warren.dev/") {
+			leftoverWrite(t, database, entry.Key, nil)
 		}
 	})
 	server.Restart(t)

@@ -80,7 +80,7 @@ func TestAWatchThatIsCutOffDuringABindOrUnbindLosesNothing(t *testing.T) {
 }
 
 func databaseOf(bytes int64) testserver.Option {
-	return testserver.WithOptions(func(o *server.Options) { o.EmbeddedEtcdQuotaBackendBytes = bytes })
+	return testserver.WithOptions(func(o *server.Options) { o.EmbeddedEtcdQuotaBackendBytes, o.PostgresQuota = bytes, bytes })
 }
 
 // untilRefused returns the first answer that is not a success.

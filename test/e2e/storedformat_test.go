@@ -40,6 +40,9 @@ func TestDataOfEveryReleaseOpensWhole(t *testing.T) {
 		if err := errors.Join(err, json.Unmarshal(content, &want)); err != nil || len(want) == 0 {
 			t.Fatalf("%s: %d objects: %v", fixture, len(want), err)
 		}
+		if url := testserver.PostgresURL(t, dir); url != "" {
+			runWarren(t, 0, "migrate", "--from-root-directory="+dir, "--to-postgres-url="+url)
+		}
 		opened := testserver.Start(t, fixtureURL, testserver.WithOptions(func(o *server.Options) { o.RootDirectory = dir }))
 		for path, object := range want {
 			var got map[string]any

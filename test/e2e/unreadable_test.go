@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -19,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/warren-gateway/warren/tenancy/storage"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 	"github.com/warren-gateway/warren/test/testserver"
 )
 
@@ -83,19 +83,17 @@ func TestWhateverJSONHoldsCanBeListedAsYAML(t *testing.T) {
 // unreadablePlant changes stored values as an earlier release could have left them, or a bad disk.
 func unreadablePlant(t *testing.T, server *testserver.Server, changes map[string]func(old []byte) []byte) {
 	t.Helper()
-	leftoverEtcd(t, server, func(client *clientv3.Client) {
+	server.Database(t, func(database backend.Backend) {
 		for key, change := range changes {
-			reply, err := client.Get(t.Context(), key)
-			if err != nil || len(reply.Kvs) != 1 {
-				t.Fatalf("reading %s: %v, %v", key, reply, err)
+			stored, err := backend.Get(t.Context(), database, key)
+			if err != nil || stored.Deleted {
+				t.Fatalf("reading %s: %v, %v", key, stored, err)
 			}
-			changed := change(reply.Kvs[0].Value)
-			if bytes.Equal(changed, reply.Kvs[0].Value) {
+			changed := change(stored.Value)
+			if bytes.Equal(changed, stored.Value) {
 				t.Fatalf("nothing was changed in %s", key)
 			}
-			if _, err := client.Put(t.Context(), key, string(changed)); err != nil {
-				t.Fatal(err)
-			}
+			leftoverWrite(t, database, key, changed)
 		}
 	})
 	server.Restart(t)

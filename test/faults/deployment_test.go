@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/warren-gateway/warren/test/testpostgres"
 	"github.com/warren-gateway/warren/test/testserver"
 )
 
@@ -20,10 +21,19 @@ type replica struct {
 	process *testserver.Process
 }
 
-// deployment is either one server with its embedded etcd, or replicas and members.
+// deployment is one server with its embedded etcd, or replicas with etcd's members or with PostgreSQL.
 type deployment struct {
 	replicas []*replica
 	members  []*member
+	postgres *pair
+}
+
+// database is its name in messages.
+func (d *deployment) database() string {
+	if d.postgres != nil {
+		return "PostgreSQL"
+	}
+	return "etcd"
 }
 
 func newReplica(t *testing.T, flags ...string) *replica {
@@ -79,12 +89,18 @@ func startReplicas(t *testing.T, members int, flags ...string) *deployment {
 	return d
 }
 
-// databaseFile returns that of the embedded etcd, or of one member.
-func (d *deployment) databaseFile() string {
-	if len(d.members) == 0 {
-		return filepath.Join(d.replicas[0].dir, "etcd/member/snap/db")
+// stored returns the database's values as they lie there.
+func (d *deployment) stored(t *testing.T) []byte {
+	t.Helper()
+	file := filepath.Join(d.replicas[0].dir, "etcd/member/snap/db")
+	if d.postgres != nil {
+		return testpostgres.Value[[]byte](t, d.postgres.primary.URL(), "SELECT string_agg(value, '') FROM warren_changes")
+	} else if len(d.members) > 0 {
+		file = filepath.Join(d.members[0].dataDir, "member/snap/db")
 	}
-	return filepath.Join(filepath.Dir(d.members[0].configFile), "data/member/snap/db")
+	content, err := os.ReadFile(file)
+	must(t, err)
+	return content
 }
 
 // compact drops all past revisions, as an operator would beside a running server.

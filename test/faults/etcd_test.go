@@ -12,7 +12,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -145,47 +144,4 @@ func (m *member) leads(t testing.TB) (leads bool) {
 		return err
 	})
 	return leads
-}
-
-// link carries one replica's connections to etcd. While it is cut, bytes wait, as they would on a dead network.
-type link struct {
-	passing sync.RWMutex
-}
-
-func (l *link) cut()  { l.passing.Lock() }
-func (l *link) mend() { l.passing.Unlock() }
-
-// to returns an address that leads to target over the link.
-func (l *link) to(t testing.TB, target string) string {
-	listener := listen(t)
-	t.Cleanup(func() { _ = listener.Close() })
-	go func() {
-		for {
-			near, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			far, err := net.Dial("tcp", target)
-			if err != nil {
-				_ = near.Close()
-				continue
-			}
-			go l.carry(near, far)
-			go l.carry(far, near)
-		}
-	}()
-	return listener.Addr().String()
-}
-
-func (l *link) carry(from, to net.Conn) {
-	defer from.Close()
-	defer to.Close()
-	for buffer := make([]byte, 32<<10); ; {
-		n, err := from.Read(buffer)
-		l.passing.RLock()
-		l.passing.RUnlock() //nolint:staticcheck // only the wait is wanted
-		if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
-			return
-		}
-	}
 }

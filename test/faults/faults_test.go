@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	faultCount = flag.Int("faults", 8, "how many faults to inject, a quarter of them with the embedded etcd")
+	faultCount = flag.Int("faults", 8, "how many faults to inject: into PostgreSQL's deployment, and as many into the embedded and the external etcd's together")
 	faultSeed  = flag.Uint64("seed", 1, "seed of the order of faults and of the clients' choices")
 )
 
@@ -30,33 +30,37 @@ var killReplica = fault{"kill a server", 4, func(t *testing.T, d *deployment, _ 
 	pick(random, d.replicas).crash(t)
 }}
 
+// replicaFaults are for any shared database.
 var replicaFaults = []fault{
 	killReplica,
 	{"kill the leading replica", 1, func(t *testing.T, d *deployment, _ *workload, _ *rand.Rand) { d.leader(t).crash(t) }},
+	{"cut a replica off from the database", 1, func(t *testing.T, d *deployment, _ *workload, random *rand.Rand) {
+		r := pick(random, d.replicas)
+		func() {
+			r.link.cut()
+			defer r.link.mend()
+			if refusal := r.Root().Get(t, "/api/v1/namespaces").Expect(t, http.StatusServiceUnavailable).Status(t); !strings.Contains(refusal.Message, d.database()) {
+				t.Errorf("the refusal does not name the database: %s", refusal.Message)
+			}
+		}()
+		r.Await(t, "/readyz", http.StatusOK)
+	}},
+	{"stall a replica's link to the database", 10, func(_ *testing.T, d *deployment, _ *workload, random *rand.Rand) {
+		// Too short for a timeout: the replica falls behind the other, and then its late writes land.
+		r := pick(random, d.replicas)
+		r.link.cut()
+		defer r.link.mend()
+		time.Sleep(time.Duration(100+random.IntN(300)) * time.Millisecond)
+	}},
+}
+
+var etcdFaults = []fault{
 	{"kill an etcd member", 3, func(t *testing.T, d *deployment, w *workload, random *rand.Rand) {
 		doWithout(t, w, pick(random, d.members))
 	}},
 	{"kill etcd's leader", 1, func(t *testing.T, d *deployment, w *workload, _ *rand.Rand) {
 		// During an election none leads, and any will do.
 		doWithout(t, w, d.members[max(0, slices.IndexFunc(d.members, func(m *member) bool { return m.leads(t) }))])
-	}},
-	{"cut a replica off from etcd", 1, func(t *testing.T, d *deployment, _ *workload, random *rand.Rand) {
-		r := pick(random, d.replicas)
-		func() {
-			r.link.cut()
-			defer r.link.mend()
-			if refusal := r.Root().Get(t, "/api/v1/namespaces").Expect(t, http.StatusServiceUnavailable).Status(t); !strings.Contains(refusal.Message, "etcd") {
-				t.Errorf("the refusal does not name etcd: %s", refusal.Message)
-			}
-		}()
-		r.Await(t, "/readyz", http.StatusOK)
-	}},
-	{"stall a replica's link to etcd", 10, func(_ *testing.T, d *deployment, _ *workload, random *rand.Rand) {
-		// Too short for a timeout: the replica falls behind the other, and then its late writes land.
-		r := pick(random, d.replicas)
-		r.link.cut()
-		defer r.link.mend()
-		time.Sleep(time.Duration(100+random.IntN(300)) * time.Millisecond)
 	}},
 }
 
@@ -76,7 +80,7 @@ func doWithout(t *testing.T, w *workload, m *member) {
 
 func TestReplicasKeepTheGuarantees(t *testing.T) {
 	t.Parallel()
-	endure(t, startReplicas(t, 3, enduranceFlags(t)...), replicaFaults, *faultCount-*faultCount/4)
+	endure(t, startReplicas(t, 3, enduranceFlags(t)...), slices.Concat(replicaFaults, etcdFaults), *faultCount-*faultCount/4)
 }
 
 func TestTheEmbeddedEtcdKeepsTheGuarantees(t *testing.T) {

@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
 	"github.com/warren-gateway/warren/test/testserver"
@@ -27,6 +26,18 @@ func example(t *testing.T, name string) testserver.YAML {
 func TestReplicasActAsOne(t *testing.T) {
 	t.Parallel()
 	d := startReplicas(t, 1)
+	actAsOne(t, d, d.members[0].kill, d.members[0].start)
+}
+
+func TestAnotherProgramsKeysHoldNoRequestUp(t *testing.T) {
+	t.Parallel()
+	r, m := startLoneReplica(t)
+	_, err := m.dial(t).Put(t.Context(), "/other/key", "value")
+	must(t, err)
+	r.Root().Get(t, testserver.WorkspacesPath).Expect(t, http.StatusOK)
+}
+
+func actAsOne(t *testing.T, d *deployment, killDatabase func(), startDatabase func(testing.TB)) {
 	a, b := d.replicas[0], d.replicas[1]
 	const provider, consumer = "/clusters/root:provider", "/clusters/root:consumer"
 
@@ -52,22 +63,14 @@ func TestReplicasActAsOne(t *testing.T) {
 		a.At(consumer).Do(t, http.MethodDelete, accounts+"/robot", nil).Expect(t, http.StatusOK)
 		b.At(consumer).WithToken(token).Get(t, "/apis").Expect(t, http.StatusUnauthorized)
 	})
-	t.Run("another program's keys hold no request up", func(t *testing.T) {
-		client, err := clientv3.NewFromURL(d.members[0].address)
-		must(t, err)
-		defer client.Close()
-		_, err = client.Put(t.Context(), "/other/key", "value")
-		must(t, err)
-		a.Root().Get(t, testserver.WorkspacesPath).Expect(t, http.StatusOK)
-	})
-	t.Run("without etcd they say so, and then recover", func(t *testing.T) {
-		d.members[0].kill()
+	t.Run("without the database they say so, and then recover", func(t *testing.T) {
+		killDatabase()
 		b.At(consumer).Do(t, http.MethodPost, testserver.ConfigMapsPath, configMap("lost", "")).Expect(t, http.StatusServiceUnavailable, http.StatusGatewayTimeout)
-		if why := a.Get(t, "/readyz").Expect(t, http.StatusServiceUnavailable); !strings.Contains(string(why.Body), "etcd") {
+		if why := a.Get(t, "/readyz").Expect(t, http.StatusServiceUnavailable); !strings.Contains(string(why.Body), d.database()) {
 			t.Errorf("readiness does not say why: %v", why)
 		}
 		a.Get(t, "/livez").Expect(t, http.StatusOK)
-		d.members[0].start(t)
+		startDatabase(t)
 		a.Await(t, consumer+testserver.ConfigMapsPath, http.StatusOK)
 		b.Await(t, "/readyz", http.StatusOK)
 	})

@@ -19,7 +19,7 @@ import (
 const (
 	// Together these are twenty times the cache.
 	ballastObjects, ballastBytes = 160, 128 << 10
-	// plainText is all over the ballast, and must be nowhere in etcd's database.
+	// plainText is all over the ballast, and must be nowhere in the database.
 	plainText = "for-the-tenant-alone"
 )
 
@@ -65,10 +65,9 @@ func (b *ballast) finish(t *testing.T) {
 		}
 		r.awaitMetric(t, `warren_storage_cache_misses_total [1-9].*`)
 	}
-	stored, err := os.ReadFile(b.databaseFile())
-	must(t, err)
+	stored := b.stored(t)
 	if encrypted, plain := bytes.Contains(stored, []byte("k8s:enc:aesgcm:")), bytes.Contains(stored, []byte(plainText)); !encrypted || plain {
-		t.Errorf("etcd's database holds encrypted values: %t, and plain ones: %t", encrypted, plain)
+		t.Errorf("the database holds encrypted values: %t, and plain ones: %t", encrypted, plain)
 	}
 }
 

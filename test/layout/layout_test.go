@@ -57,6 +57,7 @@ var databaseClients = map[string]string{
 	"go.etcd.io/etcd/client/v3": "tenancy/storage/etcd",
 	"go.etcd.io/etcd/server":    "tenancy/storage/etcd",
 	"go.etcd.io/etcd/api":       "tenancy/storage/etcd",
+	"github.com/jackc/pgx":      "tenancy/storage/postgres",
 }
 
 // objection says why file must not import a package, or nothing if it may.

@@ -1,6 +1,7 @@
 package testserver
 
 import (
+	"errors"
 	"math/rand/v2"
 	"net"
 	"strconv"
@@ -17,13 +18,17 @@ var portOffset, portsTried = rand.Int64N(ports), atomic.Int64{}
 // FreePort returns a loopback port, never the same one twice, for a program that cannot choose one and report it.
 func FreePort(t testing.TB) string {
 	t.Helper()
+	port, err := freePort()
+	must(t, err)
+	return port
+}
+
+func freePort() (string, error) {
 	for tried := portsTried.Add(1); tried <= ports; tried = portsTried.Add(1) {
 		port := strconv.FormatInt(firstPort+(portOffset+tried)%ports, 10)
 		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
-			must(t, listener.Close())
-			return port
+			return port, listener.Close()
 		}
 	}
-	t.Fatal("no loopback port is free")
-	return ""
+	return "", errors.New("no loopback port is free")
 }

@@ -61,6 +61,9 @@ func LaunchPath(t testing.TB, path, dir string, args ...string) *Process {
 // server's own URL, as admin.kubeconfig has it.
 func StartProcess(t testing.TB, rootDirectory string, flags ...string) (*Process, *Client) {
 	t.Helper()
+	if url := PostgresURL(t, rootDirectory); url != "" {
+		flags = append([]string{"--postgres-url=" + url}, flags...)
+	}
 	p := Launch(t, t.TempDir(), append([]string{"start", "--secure-port=0", "--root-directory=" + rootDirectory}, flags...)...)
 	p.AwaitReady(t)
 	return p, FromKubeconfig(t, filepath.Join(rootDirectory, "admin.kubeconfig")).At("")

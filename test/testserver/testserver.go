@@ -28,6 +28,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/server"
 )
 
@@ -81,12 +82,17 @@ func newServer(dir string) *Server {
 	return s
 }
 
-func (s *Server) start(options []Option) error {
+func (s *Server) start(options []Option) (err error) {
 	for _, option := range options {
 		option(s)
 	}
 	if err := s.writeTokenFile(); err != nil {
 		return err
+	}
+	if s.running == nil && !config.IsShared(s.Options.Replica) {
+		if s.Options.PostgresURL, err = postgresURL(s.Options.RootDirectory); err != nil {
+			return err
+		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()

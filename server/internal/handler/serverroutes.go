@@ -96,7 +96,7 @@ func serveProfile(w http.ResponseWriter, r *http.Request) {
 
 func (h *Handler) serveSnapshot(w http.ResponseWriter, r *http.Request) {
 	if h.Snapshot == nil {
-		status.Write(w, r, status.Unsupported("a replica holds no data; back up its etcd cluster with etcdctl"))
+		status.Write(w, r, status.Unsupported("a replica holds no data; back up its database with etcdctl or pg_dump"))
 		return
 	}
 	database, err := h.Snapshot(r.Context())

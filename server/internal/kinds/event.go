@@ -20,6 +20,7 @@ import (
 
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/apis/validate"
+	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 // events describes Events, which the core group and events.k8s.io both serve.
@@ -40,7 +41,7 @@ func events() *registry.Kind[*corev1.Event] {
 		Equivalents:    []registry.Equivalent{newer},
 		CreateOnUpdate: true,
 		BareFinalizers: true,
-		TTL:            time.Hour,
+		TTL:            storage.EventTTL,
 		ValidName:      pathSegmentName, // an event is named after its object, which may be a role
 		Validate:       validateEvent,
 		Fields:         eventFields,

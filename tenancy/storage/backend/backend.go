@@ -18,6 +18,8 @@ const Prefix = "/warren/"
 type Backend interface {
 	// String names the database in messages.
 	String() string
+	// Close ends this process's use of it.
+	Close()
 
 	// Commit makes all of a transaction's writes, or none if a condition fails. After
 	// an [ErrUnavailable] or the end of ctx, they may or may not take effect.
@@ -99,6 +101,8 @@ type Query struct {
 	Revision int64
 	// Limit is the most entries. A backend may return fewer, to save memory.
 	Limit int
+	// KeysOnly lets it leave the values out.
+	KeysOnly bool
 }
 
 // Page is part of a range as it was at one revision.
@@ -118,6 +122,18 @@ type Version struct {
 type Revision struct {
 	Number  int64
 	Entries []Entry
+	// AfterGap says that the numbers since the revision before may have been used for changes that are lost.
+	AfterGap bool
+}
+
+// AddEntry appends an entry to its revision, which is the last one or a new one.
+func AddEntry(revisions []Revision, entry Entry) []Revision {
+	if n := len(revisions); n == 0 || revisions[n-1].Number != entry.Revision {
+		revisions = append(revisions, Revision{Number: entry.Revision})
+	}
+	last := &revisions[len(revisions)-1]
+	last.Entries = append(last.Entries, entry)
+	return revisions
 }
 
 // Status is a database's state, as of a moment ago.
@@ -128,6 +144,15 @@ type Status struct {
 	Bytes, UsedBytes int64
 	// QuotaBytes is as far as UsedBytes should grow, or zero for no limit.
 	QuotaBytes int64
+}
+
+// Get returns a key's latest entry. One that does not exist reads as deleted.
+func Get(ctx context.Context, database Backend, key string) (Entry, error) {
+	page, err := database.Range(ctx, Query{Start: key, End: key + "\x00", Limit: 1})
+	if len(page.Entries) == 0 {
+		return Entry{Key: key, Deleted: true}, err
+	}
+	return page.Entries[0], err
 }
 
 // Reclaim compacts a backend up to a revision and shrinks it. It returns its size before and after.

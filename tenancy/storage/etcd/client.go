@@ -109,16 +109,6 @@ func entryOf(kv *mvccpb.KeyValue) backend.Entry {
 	return backend.Entry{Key: string(kv.Key), Value: kv.Value, Revision: kv.ModRevision, Deleted: kv.Version == 0}
 }
 
-// addEntry appends an entry to its revision, which is the last one or a new one.
-func addEntry(revisions []backend.Revision, entry backend.Entry) []backend.Revision {
-	if n := len(revisions); n == 0 || revisions[n-1].Number != entry.Revision {
-		revisions = append(revisions, backend.Revision{Number: entry.Revision})
-	}
-	last := &revisions[len(revisions)-1]
-	last.Entries = append(last.Entries, entry)
-	return revisions
-}
-
 // follow is [backend.Backend.Follow] on a stream of watches.
 func follow(ctx context.Context, watcher clientv3.Watcher, after int64, apply func([]backend.Revision) error) error {
 	// A member that has lost its cluster ends the watch, which can then move to another.
@@ -133,7 +123,7 @@ func follow(ctx context.Context, watcher clientv3.Watcher, after int64, apply fu
 			revisions = []backend.Revision{{Number: reply.Header.Revision}}
 		}
 		for _, event := range reply.Events { // etcd never splits a revision between replies
-			revisions = addEntry(revisions, entryOf(event.Kv))
+			revisions = backend.AddEntry(revisions, entryOf(event.Kv))
 		}
 		if err := apply(revisions); err != nil {
 			return err

@@ -19,6 +19,11 @@ func TestTheEmbeddedEtcdKeepsTheContract(t *testing.T) {
 	backendtest.Run(t, func(t *testing.T) backend.Backend { return testetcd.Start(t) })
 }
 
+func TestAnOffsetKeepsTheContract(t *testing.T) {
+	t.Parallel()
+	backendtest.Run(t, func(t *testing.T) backend.Backend { return backend.Offset(testetcd.Start(t), 1<<50) })
+}
+
 func TestAnExternalEtcdKeepsTheContract(t *testing.T) {
 	t.Parallel()
 	backendtest.Run(t, func(t *testing.T) backend.Backend {
@@ -34,7 +39,7 @@ func TestAnExternalEtcdKeepsTheContract(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		t.Cleanup(func() { _ = external.Close() })
+		t.Cleanup(external.Close)
 		return external
 	})
 }

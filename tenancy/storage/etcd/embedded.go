@@ -30,7 +30,7 @@ func (e *Embedded) Range(ctx context.Context, query backend.Query) (backend.Page
 	page, start := backend.Page{Revision: query.Revision}, []byte(query.Start)
 	for size := 0; size < pageBytes && len(page.Entries) < query.Limit; {
 		limit := min(keysAtOnce, query.Limit-len(page.Entries))
-		found, err := e.member.Server.KV().Range(ctx, start, []byte(query.End), mvcc.RangeOptions{Rev: page.Revision, Limit: int64(limit)})
+		found, err := e.member.Server.KV().Range(ctx, start, []byte(query.End), mvcc.RangeOptions{Rev: page.Revision, Limit: int64(limit), FastKeysOnly: query.KeysOnly})
 		if err != nil {
 			return backend.Page{}, classify(err)
 		}
@@ -105,7 +105,7 @@ func (e *Embedded) revisions(after, last int64) (revisions []backend.Revision, e
 			break
 		}
 		if kv.ModRevision = mvcc.BytesToRev(keys[i]).Main; bytes.HasPrefix(kv.Key, []byte(backend.Prefix)) {
-			revisions = addEntry(revisions, entryOf(&kv))
+			revisions = backend.AddEntry(revisions, entryOf(&kv))
 		}
 	}
 	tx.RUnlock()

@@ -86,8 +86,8 @@ func Connect(ctx context.Context, options config.Replica) (*External, error) {
 	return &External{cluster: cluster{client: client}}, nil
 }
 
-// Close drops the connections.
-func (e *External) Close() error { return e.client.Close() }
+// Close is as in [backend.Backend].
+func (e *External) Close() { _ = e.client.Close() } // it fails only if it was closed before
 
 func (e *External) get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
 	return ask(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) { return e.client.Get(ctx, key, options...) })
@@ -95,7 +95,11 @@ func (e *External) get(ctx context.Context, key string, options ...clientv3.OpOp
 
 // Range is as in [backend.Backend].
 func (e *External) Range(ctx context.Context, query backend.Query) (backend.Page, error) {
-	reply, err := e.get(ctx, query.Start, clientv3.WithRange(query.End), clientv3.WithRev(query.Revision), clientv3.WithLimit(int64(query.Limit)))
+	options := []clientv3.OpOption{clientv3.WithRange(query.End), clientv3.WithRev(query.Revision), clientv3.WithLimit(int64(query.Limit))}
+	if query.KeysOnly {
+		options = append(options, clientv3.WithKeysOnly())
+	}
+	reply, err := e.get(ctx, query.Start, options...)
 	if err != nil {
 		return backend.Page{}, err
 	}

@@ -1,6 +1,6 @@
-// Package backup saves, restores and compacts the root directory of a server
-// with an embedded etcd. A snapshot is a zip file of etcd's database and of the
-// files that clients' credentials depend on.
+// Package backup works on a server's data as a whole: it compacts it, migrates it to another
+// database, and saves and restores that of an embedded etcd. A snapshot is a zip file of
+// etcd's database and of the files that clients' credentials depend on.
 package backup
 
 import (

@@ -14,40 +14,28 @@ import (
 
 	"github.com/warren-gateway/warren/config/rootdir"
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
-	"github.com/warren-gateway/warren/tenancy/storage/etcd"
 )
 
 // Compact frees the space of past revisions of the server in a root directory, and returns the database's
 // size before and after. If that server is running, it is asked to do so through what connect returns.
 func Compact(ctx context.Context, rootDirectory string, connect func() (*rest.Config, error)) (before, after int64, err error) {
-	owner, noData := os.Stat(filepath.Join(rootDirectory, rootdir.Etcd))
-	if noData != nil { // as for a replica
-		if owner, err = os.Stat(filepath.Join(rootDirectory, rootdir.Kubeconfig)); err != nil {
+	if _, noData := os.Stat(filepath.Join(rootDirectory, rootdir.Etcd)); noData != nil { // as for a replica, which must be running
+		if _, err := os.Stat(filepath.Join(rootDirectory, rootdir.Kubeconfig)); err != nil {
 			return 0, 0, fmt.Errorf("%q is not the root directory of a server: %w", rootDirectory, noData)
 		}
+		return compactRunning(ctx, connect)
 	}
-	dir, err := rootdir.Open(rootDirectory)
+	err = Database{RootDirectory: rootDirectory}.use(ctx, func(embedded backend.Backend) error {
+		latest, err := embedded.Latest(ctx)
+		if err == nil {
+			before, after, err = backend.Reclaim(ctx, embedded, latest)
+		}
+		return err
+	})
 	if errors.Is(err, rootdir.ErrInUse) {
 		return compactRunning(ctx, connect)
-	} else if err != nil {
-		return 0, 0, err
 	}
-	defer func() {
-		err = errors.Join(err, handBack(rootDirectory, owner, rootdir.Lock, rootdir.Etcd), dir.Close())
-	}()
-	if noData != nil {
-		return 0, 0, fmt.Errorf("%q is not the root directory of a server with an embedded etcd, or of one that is running", rootDirectory)
-	}
-	embedded, err := etcd.Start(ctx, dir.Path(rootdir.Etcd), 0)
-	if err != nil {
-		return 0, 0, err
-	}
-	defer embedded.Close()
-	latest, err := embedded.Latest(ctx)
-	if err != nil {
-		return 0, 0, err
-	}
-	return backend.Reclaim(ctx, embedded, latest)
+	return before, after, err
 }
 
 func compactRunning(ctx context.Context, connect func() (*rest.Config, error)) (before, after int64, err error) {
@@ -62,7 +50,7 @@ func compactRunning(ctx context.Context, connect func() (*rest.Config, error)) (
 	}
 	result := client.RESTClient().Post().AbsPath("/compact").Do(ctx)
 	if err := result.Error(); err != nil {
-		return 0, 0, fmt.Errorf("the running server did not compact: %w", err)
+		return 0, 0, fmt.Errorf("the server, which must be running unless it has an embedded etcd, did not compact: %w", err)
 	}
 	var sizes struct{ BytesBefore, BytesAfter int64 }
 	body, _ := result.Raw() // its error is the one above

@@ -131,6 +131,9 @@ func commitsAreConditional(s subject) {
 		s.Errorf("with conditions that hold: %+v, %v, and the latest is %d", outcome, err, latest)
 	}
 	s.expect(0, "a= dir/y=1")
+	if again := s.commit(remove("dir/x")); again != outcome.Revision {
+		s.Errorf("deleting a missing key has led from revision %d to %d", outcome.Revision, again)
+	}
 
 	var winners atomic.Int64
 	var all sync.WaitGroup
@@ -156,6 +159,10 @@ func rangesAreOrdered(s subject) {
 	if s.must(err); describe(page.Entries) != "a/z=1" || page.More {
 		s.Errorf("a prefix has %+v", page)
 	}
+	page, err = s.db.Range(s.ctx, backend.Query{Start: backend.Prefix, End: backend.PrefixEnd(backend.Prefix), Limit: 5, KeysOnly: true})
+	if s.must(err); len(page.Entries) != 5 || page.Entries[4].Key != backend.Prefix+"b" || !page.More {
+		s.Errorf("the first five keys are %+v", page)
+	}
 }
 
 func thePastIsKept(s subject) {
@@ -177,6 +184,9 @@ func thePastIsKept(s subject) {
 
 	s.must(s.db.Compact(s.ctx, second))
 	s.must(s.db.Compact(s.ctx, first))
+	if err := s.db.Compact(s.ctx, third+1000); !errors.Is(err, backend.ErrFuture) {
+		s.Errorf("compacting a revision to come: %v", err)
+	}
 	s.expect(second, "a=2 b=1 c=2 old=1")
 	s.expect(0, "a=3 c=2 old=1")
 	_, rangeErr := s.all(first, 1)
