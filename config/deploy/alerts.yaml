@@ -19,7 +19,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: No replica runs the controllers, so deletions do not finish. Check etcd.
+          summary: No replica runs the controllers, so deletions do not finish. Check the database.
       - alert: WarrenStorageDown
         expr: warren_storage_up{job="warren"} == 0
         for: 2m
@@ -31,12 +31,12 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The database takes {{ $value | humanizePercentage }} of its quota. See "When etcd is full" in docs/guides/backup.md.
+          summary: The database takes {{ $value | humanizePercentage }} of its quota. See "When the database is full" in docs/guides/backup.md.
       - alert: WarrenEtcdFull
         expr: increase(warren_storage_full_writes_total{job="warren"}[10m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: etcd has filled its quota, and writes are refused. See "When etcd is full" in docs/guides/backup.md.
+          summary: The database has filled its quota, and writes are refused. See "When the database is full" in docs/guides/backup.md.
       - alert: WarrenDamagedValues
         expr: warren_damaged_values_total{job="warren"} > 0
         labels: {severity: warning}

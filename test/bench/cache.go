@@ -10,15 +10,14 @@ import (
 
 // The parts whose data does not fit the cache.
 
-const (
-	largeBytes = 20_000
-	// hotObjects are few enough to stay in the cache.
-	hotObjects = 20
-)
+// hotObjects are few enough to stay in the cache.
+const hotObjects = 20
 
-var largeConfigMaps = kind{
-	title: "ConfigMap of 20 kB", groupPath: configMaps.groupPath, plural: configMaps.plural,
-	object: `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":%q},"data":{"text":"` + strings.Repeat("0123456789abcdef", largeBytes/16) + `"}}`,
+func configMapsOf(bytes int) kind {
+	return kind{
+		title: "ConfigMap of " + size(float64(bytes)), groupPath: configMaps.groupPath, plural: configMaps.plural,
+		object: `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":%q},"data":{"text":"` + strings.Repeat("0123456789abcdef", bytes/16) + `"}}`,
+	}
 }
 
 // stock is some objects of one kind, spread over the tenants.
@@ -54,42 +53,39 @@ func (k stock) listAll(ctx context.Context) error {
 
 // outgrow weighs a server that holds fifteen times its cache.
 func (b *bench) outgrow(ctx context.Context) error {
-	cacheBytes := max(b.scaled(256<<20), smallCacheBytes)
-	s, err := b.startPopulated(ctx, 0, fmt.Sprint("--cache-size=", cacheBytes))
+	large, err := b.hold(ctx, "", 20_000, 4e9)
 	if err != nil {
 		return err
 	}
-	large := stock{s, largeConfigMaps, b.scaled(4e9 / largeBytes)}
+	return b.missAgainstHit(ctx, large)
+}
+
+// hold weighs a server while it takes in large objects, serves them, and starts again.
+func (b *bench) hold(ctx context.Context, where string, objectBytes, totalBytes int, flags ...string) (stock, error) {
+	cacheBytes := max(b.scaled(256<<20), smallCacheBytes)
+	s, err := b.startPopulated(ctx, 0, append(flags, fmt.Sprint("--cache-size=", cacheBytes))...)
+	if err != nil {
+		return stock{}, err
+	}
+	large := stock{s, configMapsOf(objectBytes), b.scaled(totalBytes / objectBytes)}
 	restart := func(ctx context.Context) error {
+		s.stop()
 		_, err := s.start(ctx)
 		return err
 	}
-	weigh := func(phase string, do func(context.Context) error) error {
+	for _, phase := range []struct {
+		name string
+		do   func(context.Context) error
+	}{{"creating them", large.fill}, {"getting each", large.getAll}, {"listing them", large.listAll}, {"restarting", restart}, {"listing them after the restart", large.listAll}} {
 		began := time.Now()
-		peak, err := s.peakAnonymous(ctx, do)
-		if err == nil {
-			b.goal(fmt.Sprintf("%s of objects with a cache of %d MiB, %s (%s): peak anonymous memory",
-				size(float64(large.objects*largeBytes)), cacheBytes>>20, phase, time.Since(began).Round(time.Second)), size(peak), "under 1 GB", peak < 1e9)
+		peak, err := s.peakAnonymous(ctx, phase.do)
+		if err != nil {
+			return stock{}, err
 		}
-		return err
+		b.goal(fmt.Sprintf("%s of objects %swith a cache of %d MiB, %s (%s): peak anonymous memory",
+			size(float64(large.objects*objectBytes)), where, cacheBytes>>20, phase.name, time.Since(began).Round(time.Second)), size(peak), "under 1 GB", peak < 1e9)
 	}
-	if err := weigh("creating them", large.fill); err != nil {
-		return err
-	}
-	if err := weigh("getting each", large.getAll); err != nil {
-		return err
-	}
-	if err := weigh("listing them", large.listAll); err != nil {
-		return err
-	}
-	if err := b.missAgainstHit(ctx, large); err != nil {
-		return err
-	}
-	s.stop()
-	if err := weigh("restarting", restart); err != nil {
-		return err
-	}
-	return weigh("listing them after the restart", large.listAll)
+	return large, nil
 }
 
 const smallCacheBytes = 2 << 20

@@ -23,6 +23,7 @@ import (
 // bench is one run's settings and results.
 type bench struct {
 	warren, apiserver, etcd string // the programs
+	postgres                string // the directory of PostgreSQL's
 	baseline                string // another warren, or empty
 	dir                     string // holds every server's data
 	chartFile, profileDir   string
@@ -48,6 +49,8 @@ var parts = []part{
 	{"paging", (*bench).paging},
 	{"misses", (*bench).misses},
 	{"outgrow", (*bench).outgrow},
+	{"databases", (*bench).databases},
+	{"beyond-etcd", (*bench).beyondEtcd},
 	{"fairness", (*bench).fairness},
 	{"watches", (*bench).watches},
 	{"workspaces", (*bench).workspaces},
@@ -67,6 +70,7 @@ func main() {
 	flag.StringVar(&b.baseline, "baseline", "", "another warren `program`, with which the part \"baseline\" compares")
 	flag.StringVar(&b.apiserver, "kube-apiserver", "kube-apiserver", "the peer's `program`")
 	flag.StringVar(&b.etcd, "etcd", "bin/etcd", "the `program` of the peer's etcd")
+	flag.StringVar(&b.postgres, "postgres", "", "the `directory` of PostgreSQL's programs")
 	flag.StringVar(&b.chartFile, "chart", "", "an SVG `file` for the chart of the part \"scale\"")
 	flag.StringVar(&b.profileDir, "profiles", "", "an existing `directory` for a CPU profile of warren under each request, which slows it a little")
 	flag.IntVar(&b.rounds, "rounds", 3, "how often each figure is measured")

@@ -70,8 +70,25 @@ func (b *bench) newWarren(flags ...string) (*server, error) {
 	return s, nil
 }
 
+// etcdCommand returns that of an etcd with one member, and its clients' URL.
+func (b *bench) etcdCommand() (command []string, url string, err error) {
+	ports, err := freePorts(2)
+	if err != nil {
+		return nil, "", err
+	}
+	clients, peers := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1]
+	return []string{
+		b.etcd, "--data-dir=" + filepath.Join(b.dir, "etcd-"+rand.Text()), "--listen-client-urls=" + clients, "--advertise-client-urls=" + clients,
+		"--listen-peer-urls=" + peers, "--initial-advertise-peer-urls=" + peers, "--initial-cluster=default=" + peers,
+	}, clients, nil
+}
+
 func (b *bench) newPeer() (*server, error) {
-	ports, err := freePorts(3)
+	etcd, clients, err := b.etcdCommand()
+	if err != nil {
+		return nil, err
+	}
+	ports, err := freePorts(1)
 	if err != nil {
 		return nil, err
 	}
@@ -79,12 +96,8 @@ func (b *bench) newPeer() (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	clients, peers := "http://127.0.0.1:"+ports[1], "http://127.0.0.1:"+ports[2]
 	s.commands = [][]string{
-		{
-			b.etcd, "--data-dir=" + s.file("etcd"), "--listen-client-urls=" + clients, "--advertise-client-urls=" + clients,
-			"--listen-peer-urls=" + peers, "--initial-advertise-peer-urls=" + peers, "--initial-cluster=default=" + peers,
-		},
+		etcd,
 		append([]string{
 			b.apiserver, "--etcd-servers=" + clients, "--authorization-mode=RBAC",
 			// It does not start without these, or not on loopback.
