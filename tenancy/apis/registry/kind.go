@@ -21,8 +21,8 @@ import (
 // Kind describes a built-in kind that is stored as T. Only Resource and List
 // are required. Wherever a function takes old, that is nil for a new object.
 //
-// A write passes Default, mutating admission, Prepare, Validate, Check,
-// validating admission and Commit, in that order. A dry run stops before Commit.
+// A write passes Default, mutating admission, Resolve, Prepare, Validate,
+// Check, validating admission and Commit, in that order. A dry run stops before Commit.
 type Kind[T storage.Object] struct {
 	Resource               schema.GroupVersionResource
 	List                   runtime.Object
@@ -39,6 +39,8 @@ type Kind[T storage.Object] struct {
 	BareFinalizers bool
 	// Default fills in what a client left out, as the object is decoded.
 	Default func(object T)
+	// Resolve is Prepare for the fields that depend on other stored objects, which may fail to be read.
+	Resolve func(ctx context.Context, object, old T) error
 	// Prepare overwrites the fields that the server owns.
 	Prepare func(ctx context.Context, object, old T)
 	// Validate checks everything but the metadata.
@@ -48,7 +50,7 @@ type Kind[T storage.Object] struct {
 	// Check and CheckDelete may refuse for reasons that lie outside the object.
 	Check       func(ctx context.Context, object, old T) error
 	CheckDelete func(ctx context.Context, object T) error
-	// Authorized returns every field that Prepare or Check accepts by the caller's
+	// Authorized returns every field that Resolve, Prepare or Check accepts by the caller's
 	// rights. No tenant's mutating rule may change one, as it would spend those rights.
 	Authorized func(ctx context.Context, object T) Values
 	// Commit completes the object and adds its companions to the transaction.

@@ -53,6 +53,18 @@ func (k *Kind[T]) newStore(c *Catalog, sub *Subresource[T]) (rest.StandardStorag
 		ReturnDeletedObject:       k.Container,
 		ShouldDeleteDuringUpdate:  func(context.Context, string, runtime.Object, runtime.Object) bool { return !k.Container },
 	}
+	if k.Resolve != nil && rules.sub == nil {
+		resolve := func(ctx context.Context, object, stored runtime.Object) (genericregistry.FinishFunc, error) {
+			old, _ := stored.(T)
+			return func(context.Context, bool) {}, k.Resolve(ctx, object.(T), old)
+		}
+		registry.BeginCreate = func(ctx context.Context, object runtime.Object, _ *metav1.CreateOptions) (genericregistry.FinishFunc, error) {
+			return resolve(ctx, object, nil)
+		}
+		registry.BeginUpdate = func(ctx context.Context, object, old runtime.Object, _ *metav1.UpdateOptions) (genericregistry.FinishFunc, error) {
+			return resolve(ctx, object, old)
+		}
+	}
 	if k.TTL > 0 {
 		registry.TTLFunc = func(runtime.Object, uint64, bool) (uint64, error) { return uint64(k.TTL.Seconds()), nil }
 	}
