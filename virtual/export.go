@@ -116,12 +116,20 @@ func (v *exportWorkspace) Cluster() logicalcluster.Name { return v.cluster }
 
 func (v *exportWorkspace) APIs() *apiset.Set { return v.apis }
 
-func (v *exportWorkspace) mayUse(caller user.Info, verb string) bool {
+func (v *exportWorkspace) mayUse(caller user.Info, verb string) (bool, error) {
 	return v.rbac.May(v.provider.ID, caller, verb, exportContent, v.export.ID.Name)
 }
 
-func (v *exportWorkspace) CanAccess(_ context.Context, caller user.Info) bool {
-	return v.rbac.CanAccess(v.provider, caller) && slices.ContainsFunc(slices.Concat(readVerbs, apiset.AllVerbs), func(verb string) bool { return v.mayUse(caller, verb) })
+func (v *exportWorkspace) CanAccess(_ context.Context, caller user.Info) (bool, error) {
+	if enters, err := v.rbac.CanAccess(v.provider, caller); !enters {
+		return false, err
+	}
+	for _, verb := range slices.Concat(readVerbs, apiset.AllVerbs) {
+		if may, err := v.mayUse(caller, verb); may || err != nil {
+			return may, err
+		}
+	}
+	return false, nil
 }
 
 func (v *exportWorkspace) Unusable() error {
@@ -200,7 +208,9 @@ func (v *exportWorkspace) Authorize(_ context.Context, request authorizer.Attrib
 	if !request.IsResourceRequest() {
 		verb = "get"
 	}
-	if !v.mayUse(request.GetUser(), verb) {
+	if may, err := v.mayUse(request.GetUser(), verb); err != nil {
+		return err
+	} else if !may {
 		return authz.Refuse(request, fmt.Sprintf("that needs the verb %s on %s %q in workspace %q", verb, exportContent.Resource, v.address.Name, v.address.Owner))
 	}
 	if !request.IsResourceRequest() {

@@ -33,8 +33,10 @@ func Lifecycles(index *directory.Directory, rbac *authz.Authorizer) destination.
 		if owner == nil {
 			return nil
 		}
-		// What cannot be read is not found, here and below.
-		workspaceType, _ := storage.WorkspaceTypes.Get(data, owner.ID, "", address.Name)
+		workspaceType, err := storage.WorkspaceTypes.Get(data, owner.ID, "", address.Name)
+		if storage.IsUnavailable(err) { // whereas what is damaged is not found, here and below
+			return destination.Unknown(err)
+		}
 		if workspaceType == nil {
 			return nil
 		}
@@ -45,7 +47,11 @@ func Lifecycles(index *directory.Directory, rbac *authz.Authorizer) destination.
 		if address.Workspace == logicalcluster.Wildcard {
 			found.cluster, found.apis = tenancy.Wildcard, everywhere
 		} else if target := index.Resolve(address.Workspace); target != nil {
-			if self, _ := storage.LogicalClusters.Get(data, target.ID, "", corev1alpha1.LogicalClusterName); self != nil && found.waiting.holds(self) {
+			self, err := storage.LogicalClusters.Get(data, target.ID, "", corev1alpha1.LogicalClusterName)
+			if storage.IsUnavailable(err) {
+				return destination.Unknown(err)
+			}
+			if self != nil && found.waiting.holds(self) {
 				found.cluster, found.apis, found.target, found.creator = target.ID, target.APIs(), target, self.Spec.CreatedBy
 			}
 		}
@@ -102,7 +108,7 @@ func (v *lifecycleWorkspace) role() (verb string, rules []rbacv1.PolicyRule) {
 	return "terminate", v.spec.TerminatorPermissions
 }
 
-func (v *lifecycleWorkspace) CanAccess(_ context.Context, caller user.Info) bool {
+func (v *lifecycleWorkspace) CanAccess(_ context.Context, caller user.Info) (bool, error) {
 	verb, _ := v.role()
 	return v.rbac.May(v.owner, caller, verb, storage.WorkspaceTypes.Resource(), v.address.Name)
 }
@@ -127,9 +133,9 @@ func (v *lifecycleWorkspace) Open(name schema.GroupVersionResource, _ string) (*
 
 // Lends gives the type's rules, or else those of the workspace's creator. The
 // caller stays who it is, so it gains nothing in any other workspace.
-func (v *lifecycleWorkspace) Lends(namespace string) []rbacv1.PolicyRule {
+func (v *lifecycleWorkspace) Lends(namespace string) ([]rbacv1.PolicyRule, error) {
 	if _, rules := v.role(); len(rules) > 0 || v.creator == nil {
-		return rules
+		return rules, nil
 	}
 	creator := authz.Creator(v.creator)
 	delete(creator.GetExtra(), authz.ConfinementKey) // one who was confined to the parent is still this workspace's first admin
@@ -147,7 +153,11 @@ func (v *lifecycleWorkspace) Authorize(_ context.Context, request authorizer.Att
 		}
 		return authz.Refuse(request, "this virtual workspace can only remove its own entry from the status")
 	}
-	if !authz.Permit(v.Lends(request.GetNamespace()), request) {
+	lent, err := v.Lends(request.GetNamespace())
+	if err != nil {
+		return err
+	}
+	if !authz.Permit(lent, request) {
 		return authz.Refuse(request, "the WorkspaceType does not give its controller that right")
 	}
 	return v.rbac.WithinMaximumOrLeaving(v.target, request)

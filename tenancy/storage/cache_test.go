@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -153,8 +152,7 @@ func TestAReadThatCannotSucceedEndsAsUnavailable(t *testing.T) {
 	}
 	for _, cause := range []error{backend.ErrFuture, errors.New("one that nobody knows")} {
 		database.before = func() error { return cause }
-		start := time.Now()
-		if _, err := old.Value(); !storage.IsUnavailable(err) || data.FailureSince(start) == nil {
+		if _, err := old.Value(); !storage.IsUnavailable(err) {
 			t.Errorf("%v became %v", cause, err)
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"iter"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	corev1 "k8s.io/api/core/v1"
@@ -137,7 +136,6 @@ func (s *Store) fetch(records []*Record) ([]*cached, error) {
 	case errors.Is(err, backend.ErrCompacted):
 		return nil, ErrReplaced
 	}
-	s.failedRead.Store(new(time.Now()))
 	return nil, s.unreachable(err)
 }
 
@@ -164,15 +162,6 @@ func (s *Store) readAt(ctx context.Context, records []*Record, now int64) ([]*ca
 		held[i] = s.cache.add(newCached(records[i], value))
 	}
 	return held, nil
-}
-
-// FailureSince returns an error if the backend has failed to give any value since a time. It
-// is for the end of a decision that is made of many reads, some behind a plain yes or no.
-func (s *Store) FailureSince(start time.Time) error {
-	if at := s.failedRead.Load(); at != nil && !at.Before(start) {
-		return s.unreachable(errors.New("a stored value could not be read"))
-	}
-	return nil
 }
 
 // batchBytes is about as much as one read from the backend brings.

@@ -18,7 +18,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 
@@ -64,9 +63,8 @@ type Store struct {
 	// rewound wakes the applier when the backend's revision has gone back.
 	rewound chan struct{}
 
-	damaged    atomic.Int64
-	failedRead atomic.Pointer[time.Time]
-	metrics    metrics
+	damaged atomic.Int64
+	metrics metrics
 
 	life    context.Context
 	stop    context.CancelFunc

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	endpoints "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/bounds"
@@ -20,6 +22,9 @@ import (
 type Chain struct {
 	objectstore.Shared
 	Rules *Rules
+	// AuthorizeCreate decides an update or a patch that turns out to be a create.
+	// The stock handlers could ask too, but would turn a failure to decide into a 500.
+	AuthorizeCreate func(context.Context, authorizer.Attributes) error
 }
 
 var (
@@ -58,7 +63,10 @@ func checkMetadata(request admission.Attributes) error {
 
 func (c Chain) mutate(ctx context.Context, request admission.Attributes, objects admission.ObjectInterfaces) error {
 	stamp(ctx, request)
-	w := c.Rules.newWrite(ctx, request, true)
+	w, err := c.Rules.newWrite(ctx, request, true)
+	if err != nil {
+		return err
+	}
 	if w.exit != notLeaving {
 		return nil // a change would make it more than a way out
 	}
@@ -88,7 +96,17 @@ func (c Chain) mutate(ctx context.Context, request admission.Attributes, objects
 
 // Validate lets a tenant's rules judge the object as it would be stored.
 func (c Chain) Validate(ctx context.Context, request admission.Attributes, objects admission.ObjectInterfaces) error {
-	w := c.Rules.newWrite(ctx, request, false)
+	w, err := c.Rules.newWrite(ctx, request, false)
+	if err != nil {
+		return err
+	}
+	if info, ok := endpoints.RequestInfoFrom(ctx); ok && info.Verb != "create" && request.GetOperation() == admission.Create {
+		question := w.question("create")
+		question.APIVersion = request.GetResource().Version
+		if err := c.AuthorizeCreate(ctx, question); err != nil {
+			return err
+		}
+	}
 	if err := w.checkLeaving(ctx); err != nil {
 		return err
 	}

@@ -31,21 +31,24 @@ const (
 	withdrawal
 )
 
-func (w write) findExit() exit {
+func (w write) findExit() (exit, error) {
 	if w.byProvider || w.GetOperation() != admission.Update || w.GetSubresource() != "" || w.at.Options.ProvidersHoldConsumers {
-		return notLeaving
+		return notLeaving, nil
 	}
 	if binding, ok := w.GetObject().(*apisv1alpha2.APIBinding); ok && onlyWithdraws(binding, w.GetOldObject().(*apisv1alpha2.APIBinding)) {
-		return withdrawal
+		return withdrawal, nil
 	}
-	if added, removed := w.finalizerChanges(); removed && !added && w.isLeaving() {
+	if added, removed := w.finalizerChanges(); removed && !added {
+		if leaving, err := w.isLeaving(); !leaving {
+			return notLeaving, err
+		}
 		object := w.GetObject().DeepCopyObject()
 		object.(metav1.Object).SetFinalizers(w.GetOldObject().(metav1.Object).GetFinalizers())
 		if sameContent(object, w.GetOldObject()) {
-			return release
+			return release, nil
 		}
 	}
-	return notLeaving
+	return notLeaving, nil
 }
 
 func (w write) finalizerChanges() (added, removed bool) {
@@ -57,11 +60,11 @@ func (w write) finalizerChanges() (added, removed bool) {
 }
 
 // isLeaving reports whether the object of an update is, or lies in, a binding, namespace or workspace that is being deleted.
-func (w write) isLeaving() bool {
+func (w write) isLeaving() (bool, error) {
 	switch old := w.GetOldObject(); old.(type) {
 	case *apisv1alpha2.APIBinding, *tenancyv1alpha1.Workspace:
 		if old.(metav1.Object).GetDeletionTimestamp() != nil {
-			return true
+			return true, nil
 		}
 	}
 	return w.at.RBAC.Leaving(w.at.Directory.Cluster(w.at.id), w.GetResource().GroupResource(), w.GetNamespace())
@@ -111,10 +114,13 @@ func (w write) checkLeaving(ctx context.Context) error {
 	case w.GetOperation() != admission.Update || w.GetSubresource() != "" || w.at.Options.ProvidersHoldConsumers:
 		return nil
 	case w.byProvider:
-		if added, _ := w.finalizerChanges(); added && w.isLeaving() {
-			return status.Forbidden("no finalizer can be added through a virtual workspace while the object's binding, namespace or workspace is being deleted")
+		if added, _ := w.finalizerChanges(); !added {
+			return nil
 		}
-		return nil
+		if leaving, err := w.isLeaving(); !leaving {
+			return err
+		}
+		return status.Forbidden("no finalizer can be added through a virtual workspace while the object's binding, namespace or workspace is being deleted")
 	}
 	// The gate lets an update past a provider's maximum in case it is a release.
 	info, _ := request.RequestInfoFrom(ctx)

@@ -26,20 +26,6 @@ import (
 // maxParamBytes bounds the params of one write. Each binding decodes its own, so they multiply.
 const maxParamBytes = 64 << 20
 
-// reading is what the policies of one stage have read.
-type reading struct {
-	bytes int
-	// failure is set if a param could not be had. That refuses the write, whatever a failure policy says.
-	failure error
-}
-
-func (r *reading) note(err error) error {
-	if storage.IsUnavailable(err) {
-		r.failure = err
-	}
-	return err
-}
-
 // params reads a policy's params from the store, as the informer and lister that the dispatchers take.
 type params struct {
 	at         workspace
@@ -47,13 +33,13 @@ type params struct {
 	collection storage.Collection
 	paramScope meta.RESTScope
 	namespace  string
-	// spent is shared by all policies of one stage.
-	spent *reading
+	// spent counts the bytes that all policies of one stage have read.
+	spent *int
 	// refusal, if set, is the answer to every read.
 	refusal error
 }
 
-func (w workspace) params(kind *v1.ParamKind, spent *reading) (params, error) {
+func (w workspace) params(kind *v1.ParamKind, spent *int) (params, error) {
 	found := params{at: w, paramScope: meta.RESTScopeRoot, spent: spent}
 	cluster := w.Directory.Cluster(w.id)
 	if cluster != nil {
@@ -100,7 +86,7 @@ func (p params) refusing(refusal error) params {
 }
 
 func (p params) spend(record *storage.Record) error {
-	if p.spent.bytes += record.Size(); p.spent.bytes > maxParamBytes {
+	if *p.spent += record.Size(); *p.spent > maxParamBytes {
 		return fmt.Errorf("the policies of one write may read %d bytes of params; use fewer bindings or params", maxParamBytes)
 	}
 	return nil
@@ -141,7 +127,7 @@ func (p params) List(selector labels.Selector) ([]runtime.Object, error) {
 		}
 		metadata, err := record.Metadata()
 		if err != nil {
-			return nil, p.spent.note(err)
+			return nil, p.at.unread.note(err)
 		}
 		if !selector.Matches(labels.Set(metadata.Labels)) {
 			continue
@@ -163,7 +149,7 @@ func (p params) decode(record *storage.Record) (runtime.Object, error) {
 	}
 	value, err := record.Value()
 	if err != nil {
-		return nil, p.spent.note(err)
+		return nil, p.at.unread.note(err)
 	}
 	object, err := decode(value)
 	if err != nil {
@@ -193,25 +179,38 @@ func (p params) decodeCustom(value []byte) (runtime.Object, error) {
 		stored.SetAPIVersion(wanted.String())
 		return stored, nil
 	}
-	converter, err := p.at.converter(p.resource.Definition)
-	if err != nil {
-		return nil, err
-	}
-	return converter.ConvertToVersion(stored, wanted)
+	var converted runtime.Object
+	err := p.at.convert(p.resource.Definition, func(converter runtime.ObjectConvertor) (err error) {
+		converted, err = converter.ConvertToVersion(stored, wanted)
+		return err
+	})
+	return converted, err
 }
 
+// convert runs work with a schema's conversion webhook, and notes a read that fails it.
+func (w workspace) convert(definition *apiset.Definition, work func(runtime.ObjectConvertor) error) error {
+	converter, err := w.converter(definition)
+	if err == nil {
+		err = converter.unread.during(func() error { return work(converter.client) })
+	}
+	return w.unread.note(err)
+}
+
+type cachedConverter = cachedClient[runtime.ObjectConvertor]
+
 // converter returns the client of a schema's conversion webhook.
-func (r *Rules) converter(definition *apiset.Definition) (runtime.ObjectConvertor, error) {
-	return r.converters.Get(definition.Hash, func() (runtime.ObjectConvertor, int, error) {
+func (r *Rules) converter(definition *apiset.Definition) (cachedConverter, error) {
+	return r.converters.Get(definition.Hash, func() (none cachedConverter, _ int, _ error) {
 		crd, err := definition.CRD()
 		if err != nil {
-			return nil, 0, err
+			return none, 0, err
 		}
-		factory, err := conversion.NewCRConverterFactory(r.Webhooks.Services(definition.WebhookCluster), r.Webhooks.Conversion)
+		owner := workspace{r, definition.WebhookCluster, new(unread)}
+		factory, err := conversion.NewCRConverterFactory(owner.services(), r.Webhooks.Conversion)
 		if err != nil {
-			return nil, 0, err
+			return none, 0, err
 		}
 		converter, _, err := factory.NewConverter(crd)
-		return converter, bytesPerEntry, err
+		return cachedConverter{converter, owner.unread}, bytesPerEntry, err
 	})
 }

@@ -15,6 +15,8 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/warren-gateway/warren/server/internal/kinds/admissionregistration"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/controlplane/destination"
 	"github.com/warren-gateway/warren/tenancy/lru"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
@@ -85,7 +87,7 @@ func (k *policyKind[P, B, E]) stage(w write) (check, error) {
 		}
 		request, matcher := w.shownTo(w.at), matching.NewMatcher(namespaces, nil)
 		var hooks []generic.PolicyHook[P, B, E]
-		read := new(reading)
+		spent := new(int)
 		for _, name := range slices.Sorted(maps.Keys(byPolicy)) {
 			var missing P
 			policy, err := k.policies.Get(w.at.Store, w.at.id, "", name)
@@ -100,14 +102,16 @@ func (k *policyKind[P, B, E]) stage(w write) (check, error) {
 				continue
 			}
 			if heeded := slices.DeleteFunc(slices.Clone(byPolicy[name]), func(binding B) bool { return !w.heeds(ctx, binding) }); len(heeded) > 0 {
-				hooks = append(hooks, k.hooks(ctx, w.at, policy, heeded, read)...)
+				hooks = append(hooks, k.hooks(ctx, w.at, policy, heeded, spent)...)
 			}
 		}
 		if request.GetSubresource() == "scale" {
 			objects = ofScale{objects}
+		} else if resource := destination.From(ctx).APIs().Find(w.GetResource()); resource != nil && resource.Definition != nil &&
+			resource.Definition.WebhookCluster != "" && ctx.Value(releaseOnlyKey{}) == nil {
+			objects = byWebhook{objects, objects.GetObjectConvertor(), w.at, resource.Definition}
 		}
-		err = k.dispatcher(w.at, matcher).Dispatch(ctx, request, w.checkedDecoding(objects), hooks)
-		return cmp.Or(read.failure, err)
+		return k.dispatcher(w.at, matcher).Dispatch(ctx, request, w.checkedDecoding(objects), hooks)
 	}, nil
 }
 
@@ -116,9 +120,24 @@ type ofScale struct{ admission.ObjectInterfaces }
 
 func (ofScale) GetObjectConvertor() runtime.ObjectConvertor { return scheme.Scheme }
 
+// byWebhook converts an object to a policy's version. The handler's own converter
+// would not tell a Service that could not be read from a webhook that failed.
+type byWebhook struct {
+	admission.ObjectInterfaces
+	runtime.ObjectConvertor
+	at         workspace
+	definition *apiset.Definition
+}
+
+func (b byWebhook) GetObjectConvertor() runtime.ObjectConvertor { return b }
+
+func (b byWebhook) Convert(in, out, context any) error {
+	return b.at.convert(b.definition, func(converter runtime.ObjectConvertor) error { return converter.Convert(in, out, context) })
+}
+
 // hooks returns a policy ready to run. Its bindings stay together, as they share
 // its audit annotations, but for those whose params lie past a provider's maximum.
-func (k *policyKind[P, B, E]) hooks(ctx context.Context, at workspace, policy P, bindings []B, read *reading) []generic.PolicyHook[P, B, E] {
+func (k *policyKind[P, B, E]) hooks(ctx context.Context, at workspace, policy P, bindings []B, spent *int) []generic.PolicyHook[P, B, E] {
 	policy.SetName(at.ruleName(policy.GetName()))
 	hook := generic.PolicyHook[P, B, E]{Policy: policy, Bindings: bindings}
 	hook.Evaluator, hook.ConfigurationError = k.evaluator(policy)
@@ -126,7 +145,7 @@ func (k *policyKind[P, B, E]) hooks(ctx context.Context, at workspace, policy P,
 	if kind == nil || hook.ConfigurationError != nil {
 		return []generic.PolicyHook[P, B, E]{hook}
 	}
-	found, err := at.params(kind, read)
+	found, err := at.params(kind, spent)
 	if hook.ParamInformer, hook.ParamScope, hook.ConfigurationError = found, found.paramScope, err; err != nil {
 		return []generic.PolicyHook[P, B, E]{hook}
 	}

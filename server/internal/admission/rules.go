@@ -7,7 +7,6 @@ import (
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/kube-openapi/pkg/validation/spec"
@@ -55,7 +54,7 @@ type Sources struct {
 type Rules struct {
 	Sources
 	mutating, validating []stage
-	converters           *lru.Cache[runtime.ObjectConvertor]
+	converters           *lru.Cache[cachedConverter]
 	structures           *lru.Cache[managedfields.TypeConverter]
 }
 
@@ -70,7 +69,7 @@ func NewRules(sources Sources) *Rules {
 	mutators, validators := mutatingWebhooks(), validatingWebhooks()
 	return &Rules{
 		Sources:    sources,
-		converters: lru.New[runtime.ObjectConvertor](cacheBytes),
+		converters: lru.New[cachedConverter](cacheBytes),
 		structures: lru.New[managedfields.TypeConverter](cacheBytes),
 		mutating:   []stage{mutatingPolicies().stage, mutators.own, mutators.providers},
 		validating: []stage{validatingPolicies().stage, validators.own, validators.providers},

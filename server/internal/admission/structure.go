@@ -33,7 +33,7 @@ func (s structures) GetTypeConverter(kind schema.GroupVersionKind) managedfields
 				structure, err := s.describe(definition, kind.Version)
 				return structure, bytesPerEntry + growthOnCompiling*definition.Size, err
 			})
-			utilruntime.HandleError(err)
+			utilruntime.HandleError(s.at.unread.note(err))
 			return structure
 		}
 	}

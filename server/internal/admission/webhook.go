@@ -51,15 +51,17 @@ type webhookKind[C configuration, H any] struct {
 	hooks     func(C) *[]H
 	parts     func(*H) hookParts
 	newPlugin func() (*generic.Webhook, error)
-	plugins   *lru.Cache[*generic.Webhook]
+	plugins   *lru.Cache[cachedPlugin]
 }
+
+type cachedPlugin = cachedClient[*generic.Webhook]
 
 func mutatingWebhooks() *webhookKind[*v1.MutatingWebhookConfiguration, v1.MutatingWebhook] {
 	return &webhookKind[*v1.MutatingWebhookConfiguration, v1.MutatingWebhook]{
 		table:   admissionregistration.MutatingWebhooks,
 		hooks:   func(c *v1.MutatingWebhookConfiguration) *[]v1.MutatingWebhook { return &c.Webhooks },
 		parts:   func(h *v1.MutatingWebhook) hookParts { return hookParts{&h.Name, h.Rules, h.NamespaceSelector} },
-		plugins: lru.New[*generic.Webhook](cacheBytes),
+		plugins: lru.New[cachedPlugin](cacheBytes),
 		newPlugin: func() (*generic.Webhook, error) {
 			plugin, err := mutating.NewMutatingWebhook(nil)
 			if err != nil {
@@ -75,7 +77,7 @@ func validatingWebhooks() *webhookKind[*v1.ValidatingWebhookConfiguration, v1.Va
 		table:   admissionregistration.ValidatingWebhooks,
 		hooks:   func(c *v1.ValidatingWebhookConfiguration) *[]v1.ValidatingWebhook { return &c.Webhooks },
 		parts:   func(h *v1.ValidatingWebhook) hookParts { return hookParts{&h.Name, h.Rules, h.NamespaceSelector} },
-		plugins: lru.New[*generic.Webhook](cacheBytes),
+		plugins: lru.New[cachedPlugin](cacheBytes),
 		newPlugin: func() (*generic.Webhook, error) {
 			plugin, err := validating.NewValidatingAdmissionWebhook(nil)
 			if err != nil {
@@ -179,9 +181,10 @@ func (k *webhookKind[C, H]) dispatch(ctx context.Context, w write, owner workspa
 	if err != nil {
 		return err
 	}
-	plugin, err := k.plugins.Get(owner.id.String()+"/"+key, func() (*generic.Webhook, int, error) {
-		plugin, err := k.build(owner, configurations)
-		return plugin, bytesPerEntry + growthOnCompiling*size, err
+	plugin, err := k.plugins.Get(owner.id.String()+"/"+key, func() (cachedPlugin, int, error) {
+		shared := workspace{owner.Rules, owner.id, new(unread)}
+		plugin, err := k.build(shared, configurations)
+		return cachedPlugin{plugin, shared.unread}, bytesPerEntry + growthOnCompiling*size, err
 	})
 	if err != nil {
 		return err
@@ -190,7 +193,9 @@ func (k *webhookKind[C, H]) dispatch(ctx context.Context, w write, owner workspa
 		"object", path.Join(w.GetNamespace(), w.GetName()), "webhookCluster", owner.id.String())
 	request := w.shownTo(owner)
 	request.logger = logger
-	err = plugin.Dispatch(klog.NewContext(ctx, logger), request, w.checkedDecoding(objects))
+	err = plugin.unread.during(func() error {
+		return plugin.client.Dispatch(klog.NewContext(ctx, logger), request, w.checkedDecoding(objects))
+	})
 	if apierrors.IsInternalError(err) {
 		logger.Error(err, "An admission webhook failed a write")
 	}
@@ -216,7 +221,7 @@ func (k *webhookKind[C, H]) build(owner workspace, configurations []C) (*generic
 	plugin.SetExternalKubeClientSet(unused)
 	plugin.SetExternalKubeInformerFactory(factory)
 	plugin.SetUnconditionalAuthorizer(owner)
-	plugin.SetServiceResolver(owner.Webhooks.Services(owner.id))
+	plugin.SetServiceResolver(owner.services())
 	plugin.SetAuthenticationInfoResolverWrapper(owner.checkingAnswers)
 	return plugin, plugin.ValidateInitialization()
 }

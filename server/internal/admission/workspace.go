@@ -21,7 +21,8 @@ import (
 // stock dispatchers ask for. It holds no data.
 type workspace struct {
 	*Rules
-	id logicalcluster.Name
+	id     logicalcluster.Name
+	unread *unread
 }
 
 // Authorize answers CEL's authorizer from the workspace's RBAC and its providers' maximums.
@@ -31,7 +32,7 @@ func (w workspace) Authorize(_ context.Context, question authorizer.Attributes) 
 		// No caller is shown so. An expression named this account, and can only have meant its own workspace's.
 		subject = &user.DefaultInfo{Name: subject.GetName(), Groups: subject.GetGroups(), Extra: map[string][]string{authz.HomeKey: {w.id.String()}}}
 	}
-	if cluster := w.Directory.Cluster(w.id); cluster != nil && w.RBAC.Authorize(cluster, askedFor{question, subject}) == nil {
+	if cluster := w.Directory.Cluster(w.id); cluster != nil && w.unread.note(w.RBAC.Authorize(cluster, askedFor{question, subject})) == nil {
 		return authorizer.DecisionAllow, "", nil
 	}
 	return authorizer.DecisionNoOpinion, "", nil
@@ -54,7 +55,7 @@ func (w workspace) provider(resource schema.GroupResource) (workspace, bool) {
 		return workspace{}, false
 	}
 	export := w.Directory.Export(source.Binding.Export)
-	return workspace{w.Rules, source.Binding.Export.Cluster}, export != nil && export.Identity == source.Identity
+	return workspace{w.Rules, source.Binding.Export.Cluster, w.unread}, export != nil && export.Identity == source.Identity
 }
 
 func (w workspace) namespaces() corelisters.NamespaceLister {
@@ -91,7 +92,7 @@ func (n namespaceIndex) GetByKey(name string) (any, bool, error) {
 	if namespace == nil {
 		namespace = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	}
-	return namespace, true, err
+	return namespace, true, n.at.unread.note(err)
 }
 
 // idleInformer stands in for an informer where the library wants one. It never runs.

@@ -1,11 +1,9 @@
 package admission
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
@@ -30,10 +28,10 @@ type write struct {
 	exit       exit
 }
 
-func (r *Rules) newWrite(ctx context.Context, attributes admission.Attributes, mutating bool) write {
-	w := write{Attributes: attributes, at: workspace{r, tenancy.ClusterFrom(ctx)}, mutating: mutating, byProvider: throughExport(ctx)}
-	w.exit = w.findExit()
-	return w
+func (r *Rules) newWrite(ctx context.Context, attributes admission.Attributes, mutating bool) (w write, err error) {
+	w = write{Attributes: attributes, at: workspace{r, tenancy.ClusterFrom(ctx), new(unread)}, mutating: mutating, byProvider: throughExport(ctx)}
+	w.exit, err = w.findExit()
+	return w, err
 }
 
 func throughExport(ctx context.Context) bool {
@@ -53,9 +51,7 @@ func (w write) checks(stages []stage) ([]check, error) {
 		}
 		if found != nil {
 			checks = append(checks, func(ctx context.Context, objects admission.ObjectInterfaces) error {
-				// RBAC that cannot be read allows nothing, and a rule may have been skipped for that.
-				start := time.Now()
-				return cmp.Or(found(ctx, objects), w.at.Store.FailureSince(start))
+				return w.at.unread.during(func() error { return found(ctx, objects) })
 			})
 		}
 	}
@@ -79,7 +75,9 @@ func (w write) heeds(ctx context.Context, rule metav1.Object) bool {
 	if w.GetObject() == nil || slices.ContainsFunc(verbs, func(verb string) bool { return w.at.authorWithinMaximum(ctx, rule, w.question(verb)) }) {
 		return true
 	}
-	warning.AddWarning(ctx, "", fmt.Sprintf("the mutating rule %q was skipped: the provider's maximal permission policy does not let its author make this write", rule.GetName()))
+	if w.at.unread.last.Load() == nil { // or else the write is refused
+		warning.AddWarning(ctx, "", fmt.Sprintf("the mutating rule %q was skipped: the provider's maximal permission policy does not let its author make this write", rule.GetName()))
+	}
 	return false
 }
 
@@ -114,5 +112,5 @@ func (w workspace) authorWithinMaximum(ctx context.Context, rule metav1.Object, 
 	default:
 		deed.User, _ = request.UserFrom(ctx)
 	}
-	return w.RBAC.WithinProvidersMaximum(w.Directory.Cluster(w.id), deed) == nil
+	return w.unread.note(w.RBAC.WithinProvidersMaximum(w.Directory.Cluster(w.id), deed)) == nil
 }

@@ -1,6 +1,7 @@
 package authn
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/http"
@@ -26,30 +27,53 @@ type Impersonation struct {
 	Authorizer *authz.Authorizer
 }
 
-// callerKey holds who sent a request, beside whom they impersonate.
-type callerKey struct{}
+// attempt is one request to impersonate. The stock filter answers 403 even if it gets
+// an error in place of a decision, so as its writer an attempt that has failed drops that.
+type attempt struct {
+	http.ResponseWriter
+	// caller sent the request.
+	caller  user.Info
+	failure error
+}
+
+type attemptKey struct{}
+
+func (a *attempt) WriteHeader(code int) {
+	if a.failure == nil {
+		a.ResponseWriter.WriteHeader(code)
+	}
+}
+
+func (a *attempt) Write(part []byte) (int, error) {
+	if a.failure != nil {
+		return len(part), nil
+	}
+	return a.ResponseWriter.Write(part)
+}
 
 // Filter follows the Impersonate headers. The stock constrained filter will not do:
 // it caches grants with no workspace in the key.
 func (i Impersonation) Filter(next http.Handler) http.Handler {
-	confine := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	confine := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		ctx := r.Context()
+		passed := ctx.Value(attemptKey{}).(*attempt)
 		asked, _ := request.UserFrom(ctx)
 		assumed := &user.DefaultInfo{Name: asked.GetName(), UID: asked.GetUID(), Groups: asked.GetGroups(), Extra: map[string][]string{}}
 		maps.Copy(assumed.Extra, asked.GetExtra())
 		authz.DefaultHome(assumed, i.placeOf(ctx))
-		if !authz.IsServerAdmin(ctx.Value(callerKey{}).(user.Info)) {
+		if !authz.IsServerAdmin(passed.caller) {
 			assumed.Extra[authz.ConfinementKey] = []string{authz.ConfinedTo(i.placeOf(ctx))}
 		}
-		next.ServeHTTP(w, r.WithContext(request.WithUser(ctx, assumed)))
+		next.ServeHTTP(passed.ResponseWriter, r.WithContext(request.WithUser(ctx, assumed)))
 	})
 	decide := authorizer.AuthorizerFunc(func(ctx context.Context, part authorizer.Attributes) (authorizer.Decision, string, error) {
-		if !i.mayImpersonate(ctx, part) {
-			return authorizer.DecisionDeny, "", nil
+		if may, err := i.mayImpersonate(ctx, part); !may {
+			ctx.Value(attemptKey{}).(*attempt).failure = err
+			return authorizer.DecisionDeny, "", err
 		}
 		authz.OnRecheck(ctx, func() error {
-			if !i.mayImpersonate(ctx, part) {
-				return status.Forbidden("user %q may no longer impersonate %q", part.GetUser().GetName(), part.GetName())
+			if may, err := i.mayImpersonate(ctx, part); !may {
+				return cmp.Or(err, status.Forbidden("user %q may no longer impersonate %q", part.GetUser().GetName(), part.GetName()))
 			}
 			return nil
 		})
@@ -63,7 +87,10 @@ func (i Impersonation) Filter(next http.Handler) http.Handler {
 			return
 		}
 		caller, _ := request.UserFrom(r.Context())
-		pretending.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, caller)))
+		tried := &attempt{ResponseWriter: w, caller: caller}
+		if pretending.ServeHTTP(tried, r.WithContext(context.WithValue(r.Context(), attemptKey{}, tried))); tried.failure != nil {
+			status.Write(w, r, tried.failure)
+		}
 	})
 }
 
@@ -75,13 +102,16 @@ func (i Impersonation) placeOf(ctx context.Context) logicalcluster.Name {
 	return tenancy.ClusterFrom(ctx)
 }
 
-func (i Impersonation) mayImpersonate(ctx context.Context, part authorizer.Attributes) bool {
+func (i Impersonation) mayImpersonate(ctx context.Context, part authorizer.Attributes) (bool, error) {
 	caller, id, name := part.GetUser(), tenancy.ClusterFrom(ctx), part.GetName()
 	switch {
 	case authz.IsServerAdmin(caller):
-		return true
-	case tenancy.AddressFrom(ctx).Service != tenancy.WorkspaceService || !i.Authorizer.CanAccess(i.Directory.Cluster(id), caller):
-		return false
+		return true, nil
+	case tenancy.AddressFrom(ctx).Service != tenancy.WorkspaceService:
+		return false, nil
+	}
+	if enters, err := i.Authorizer.CanAccess(i.Directory.Cluster(id), caller); !enters {
+		return false, err
 	}
 	var serverWide bool
 	switch part.GetResource() {
@@ -93,5 +123,8 @@ func (i Impersonation) mayImpersonate(ctx context.Context, part authorizer.Attri
 	case "userextras":
 		serverWide = part.GetSubresource() == authz.ConfinementKey || part.GetSubresource() == authz.HomeKey && name != id.String()
 	}
-	return !serverWide && i.Authorizer.Allows(id, part)
+	if serverWide {
+		return false, nil
+	}
+	return i.Authorizer.Allows(id, part)
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
-// The failures of withDestination wait in the context for the steps that answer with them.
+// The failures of withDestination and withSecondReading wait in the context for the steps that answer with them.
 type (
 	malformedKey struct{}
 	staleKey     struct{}
@@ -68,18 +68,24 @@ func servedAnywhere(_ *http.Request, name schema.GroupVersionResource) (served, 
 func withSecondReading(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if info, _ := request.RequestInfoFrom(r.Context()); tenancy.HasTwoReadings(info) {
-			info, _ = tenancy.Resolver{Serves: servedAtDestination}.NewRequestInfo(r) // it never fails
-			r = r.WithContext(request.WithRequestInfo(r.Context(), info))
+			ctx, at, serves := r.Context(), destination.From(r.Context()), servedNowhere
+			if refusal := enter(ctx, at); refusal == nil {
+				serves = servedAtDestination
+			} else if storage.IsUnavailable(refusal) { // the gate may have more luck, and would then act on the wrong reading
+				ctx = context.WithValue(ctx, staleKey{}, refusal)
+			}
+			info, _ = tenancy.Resolver{Serves: serves}.NewRequestInfo(r) // it never fails
+			r = r.WithContext(request.WithRequestInfo(ctx, info))
 		}
 		next.ServeHTTP(w, r)
 	})
 }
 
-func servedAtDestination(r *http.Request, name schema.GroupVersionResource) (served, namespaced bool) {
-	if at := destination.From(r.Context()); enter(r.Context(), at) == nil {
-		if resource := at.APIs().Find(name); resource != nil {
-			return true, resource.Namespaced
-		}
-	}
+func servedNowhere(*http.Request, schema.GroupVersionResource) (served, namespaced bool) {
 	return false, false
+}
+
+func servedAtDestination(r *http.Request, name schema.GroupVersionResource) (served, namespaced bool) {
+	resource := destination.From(r.Context()).APIs().Find(name)
+	return resource != nil, resource != nil && resource.Namespaced
 }

@@ -92,7 +92,7 @@ func (h *Handler) front() []filter {
 func (h *Handler) gate() []filter {
 	return []filter{
 		refusing(h.requireService),
-		refusing(h.requireAccess), // up to here, nothing about the destination shapes the answer
+		refusing(requireAccess),   // up to here, nothing about the destination shapes the answer
 		refusing(h.limits.inTurn), // the fair queue, where outsiders so use up nobody's share
 		refusing(h.forwardToMount),
 		refusing(h.serveDocuments), // discovery and OpenAPI

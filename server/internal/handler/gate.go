@@ -1,11 +1,9 @@
 package handler
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"slices"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -32,10 +30,8 @@ func (h *Handler) requireService(w http.ResponseWriter, r *http.Request, next ht
 	return nil
 }
 
-func (h *Handler) requireAccess(w http.ResponseWriter, r *http.Request, next http.Handler) error {
-	start := time.Now()
-	refusal := h.unlessUnread(start, enter(r.Context(), destination.From(r.Context())))
-	return passUnless(refusal, w, r, next)
+func requireAccess(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	return passUnless(enter(r.Context(), destination.From(r.Context())), w, r, next)
 }
 
 // serveDocuments answers the requests that are not for a resource.
@@ -74,10 +70,9 @@ func resourceFrom(ctx context.Context) *apiset.Resource {
 func (h *Handler) authorize(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 	ctx := r.Context()
 	info, _ := request.RequestInfoFrom(ctx)
-	start := time.Now()
 	resource, subset, err := decide(ctx, destination.From(ctx), r.Method, info)
 	if err != nil {
-		return h.unlessUnread(start, err)
+		return err
 	}
 	if info.Verb != "get" && info.Verb != "list" || isLongRunning(r, info) {
 		storage.Unpin(ctx) // a write is admitted and made by the latest state, and a watch goes on
@@ -94,20 +89,14 @@ func (h *Handler) authorize(w http.ResponseWriter, r *http.Request, next http.Ha
 	return nil
 }
 
-// unlessUnread turns a refusal into 503 if a read has just failed, as that may have been of the
-// caller's grant. Any recent failure counts, so that a missing workspace gets the same answer.
-func (h *Handler) unlessUnread(start time.Time, refusal error) error {
-	if !apierrors.IsForbidden(refusal) {
-		return refusal
-	}
-	return cmp.Or(h.Store.FailureSince(start.Add(-time.Second)), refusal)
-}
-
 func enter(ctx context.Context, at destination.Interface) error {
-	if caller, _ := request.UserFrom(ctx); at == nil || !at.CanAccess(ctx, caller) {
-		return destination.Closed(tenancy.AddressFrom(ctx), caller)
+	caller, _ := request.UserFrom(ctx)
+	if at != nil {
+		if enters, err := at.CanAccess(ctx, caller); enters || err != nil {
+			return err
+		}
 	}
-	return nil
+	return destination.Closed(tenancy.AddressFrom(ctx), caller)
 }
 
 // decide finds the resource that a request is for, and checks that it is offered and allowed.
@@ -161,15 +150,12 @@ func (a asStored) GetAPIGroup() string { return tenancy.RuleGroup(a.resource.Gro
 
 func (a asStored) GetResource() string { return a.resource.Resource }
 
-// AuthorizeCreate is what a stock handler asks when an update turns out to be a create.
-func AuthorizeCreate(ctx context.Context, attributes authorizer.Attributes) (authorizer.Decision, string, error) {
+// AuthorizeCreate decides an update or a patch that turns out to be a create.
+func AuthorizeCreate(ctx context.Context, attributes authorizer.Attributes) error {
 	at := destination.From(ctx)
 	resource := at.APIs().Find(schema.GroupVersionResource{Group: attributes.GetAPIGroup(), Version: attributes.GetAPIVersion(), Resource: attributes.GetResource()})
 	if resource == nil || !slices.Contains(resource.Verbs, attributes.GetVerb()) {
-		return authorizer.DecisionDeny, "that verb is not offered here", nil
+		return authz.Refuse(attributes, "that verb is not offered here")
 	}
-	if refusal := at.Authorize(ctx, asStored{attributes, resource}); refusal != nil {
-		return authorizer.DecisionDeny, refusal.Error(), nil //nolint:nilerr // a refusal is an answer, not a failure
-	}
-	return authorizer.DecisionAllow, "", nil
+	return at.Authorize(ctx, asStored{attributes, resource})
 }

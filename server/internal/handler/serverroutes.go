@@ -1,6 +1,7 @@
 package handler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,8 +40,9 @@ func readOnly(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 // requireGrantInRoot guards what is about the whole server: root's RBAC must allow the path.
 func (h *Handler) requireGrantInRoot(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 	caller, _ := request.UserFrom(r.Context())
-	if asked := (authorizer.AttributesRecord{User: caller, Verb: "get", Path: r.URL.Path}); !h.Authorizer.Allows(tenancy.Root, asked) {
-		return authz.Refuse(asked, "")
+	asked := authorizer.AttributesRecord{User: caller, Verb: "get", Path: r.URL.Path}
+	if allowed, err := h.Authorizer.Allows(tenancy.Root, asked); !allowed {
+		return cmp.Or(err, authz.Refuse(asked, ""))
 	}
 	next.ServeHTTP(w, r)
 	return nil

@@ -24,7 +24,7 @@ var same = equality.Semantic.DeepEqual
 
 // held returns the rules that the caller can pass on in the request's
 // workspace. An export's virtual workspace lends a provider none.
-func (s Server) held(ctx context.Context, namespace string) []rbacv1.PolicyRule {
+func (s Server) held(ctx context.Context, namespace string) ([]rbacv1.PolicyRule, error) {
 	if lender, ok := destination.From(ctx).(destination.Lender); ok {
 		return lender.Lends(namespace)
 	}
@@ -37,20 +37,21 @@ func exempt(held []rbacv1.PolicyRule, verb, resource, name string) bool {
 }
 
 func (s Server) checkRole(ctx context.Context, resource string, role metav1.Object, rules []rbacv1.PolicyRule) error {
-	held := s.held(ctx, role.GetNamespace())
-	if exempt(held, "escalate", resource, role.GetName()) {
-		return nil
+	held, err := s.held(ctx, role.GetNamespace())
+	if err != nil || exempt(held, "escalate", resource, role.GetName()) {
+		return err
 	}
 	return checkCovered(ctx, resource, role.GetName(), held, rules)
 }
 
 func (s Server) checkBinding(ctx context.Context, resource string, binding metav1.Object, role rbacv1.RoleRef) error {
-	held, roleResource := s.held(ctx, binding.GetNamespace()), "clusterroles"
+	roleResource := "clusterroles"
 	if role.Kind == "Role" {
 		roleResource = "roles"
 	}
-	if exempt(held, "bind", roleResource, role.Name) {
-		return nil
+	held, err := s.held(ctx, binding.GetNamespace())
+	if err != nil || exempt(held, "bind", roleResource, role.Name) {
+		return err
 	}
 	rules, found, err := s.Authorizer.RoleRules(tenancy.ClusterFrom(ctx), binding.GetNamespace(), role)
 	if err != nil {

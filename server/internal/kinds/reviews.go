@@ -96,11 +96,15 @@ func (s Server) reviewAccess(ctx context.Context, subject user.Info, resource *a
 		asked.APIGroup, asked.Resource, asked.Subresource = tenancy.RuleGroup(resource.Group), resource.Resource, resource.Subresource
 	}
 	cluster := s.Directory.Cluster(tenancy.ClusterFrom(ctx))
-	if !s.Authorizer.CanAccess(cluster, subject) {
+	if enters, err := s.Authorizer.CanAccess(cluster, subject); !enters {
 		answer.Reason = fmt.Sprintf("user %q has no access to this workspace", subject.GetName())
-	} else {
-		answer.Allowed = s.Authorizer.Authorize(cluster, asked) == nil
+		return answer, err
 	}
+	refusal := s.Authorizer.Authorize(cluster, asked)
+	if storage.IsUnavailable(refusal) {
+		return answer, refusal
+	}
+	answer.Allowed = refusal == nil
 	return answer, nil
 }
 
@@ -109,8 +113,12 @@ func (s Server) reviewRules(ctx context.Context, asked *authorizationv1.SelfSubj
 		return apierrors.NewBadRequest("a rules review needs spec.namespace")
 	}
 	caller, _ := request.UserFrom(ctx)
+	rules, err := s.Authorizer.Rules(tenancy.ClusterFrom(ctx), caller, asked.Spec.Namespace)
+	if err != nil {
+		return err
+	}
 	answer := authorizationv1.SubjectRulesReviewStatus{ResourceRules: []authorizationv1.ResourceRule{}, NonResourceRules: []authorizationv1.NonResourceRule{}}
-	for _, rule := range s.Authorizer.Rules(tenancy.ClusterFrom(ctx), caller, asked.Spec.Namespace) {
+	for _, rule := range rules {
 		if len(rule.NonResourceURLs) > 0 {
 			answer.NonResourceRules = append(answer.NonResourceRules, authorizationv1.NonResourceRule{Verbs: rule.Verbs, NonResourceURLs: rule.NonResourceURLs})
 		} else {

@@ -5,12 +5,16 @@
 // decision reads no other tenant's objects, and a revoked grant is gone when
 // the write that revoked it returns. Nothing is inherited from a parent.
 //
+// If a decision needs a value that cannot be had just now, the answer is an
+// error for [storage.IsUnavailable], and neither yes nor no.
+//
 // It is not for use outside warren.
 package authz
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -62,30 +66,33 @@ func (a *Authorizer) At(source storage.Source) *Authorizer {
 // Usage is that of the compiled policies.
 func (a *Authorizer) Usage() lru.Usage { return a.policies.Usage() }
 
-// policyOf returns a workspace's grants. One that is missing, or whose objects cannot be had just now, grants nothing.
-func (a *Authorizer) policyOf(id logicalcluster.Name) policy {
-	compiled, _ := a.readPolicy(id)
-	return compiled
-}
-
-func (a *Authorizer) readPolicy(id logicalcluster.Name) (policy, error) {
+// policyOf returns a workspace's grants. One that is missing grants nothing.
+func (a *Authorizer) policyOf(id logicalcluster.Name) (policy, error) {
 	snapshot := a.directory.Snapshot()
 	cluster := a.directory.At(snapshot).Cluster(id)
 	if cluster == nil {
 		return nil, nil
 	}
-	return a.policies.Get(id.String()+"/"+strconv.Itoa(cluster.PolicyVersion), func() (policy, int, error) { return compile(snapshot, id) })
+	compiled, err := a.policies.Get(id.String()+"/"+strconv.Itoa(cluster.PolicyVersion), func() (policy, int, error) { return compile(snapshot, id) })
+	if errors.Is(err, storage.ErrReplaced) { // whose 410 would speak of the client's resource version
+		return nil, apierrors.NewServiceUnavailable("roles or bindings were replaced while they were read; try again")
+	}
+	return compiled, err
 }
 
 // Allows reports whether a workspace's RBAC allows a request. It does not ask
 // whether the caller may enter, which using a type or binding an export does not need.
-func (a *Authorizer) Allows(cluster logicalcluster.Name, request authorizer.Attributes) bool {
-	return IsServerAdmin(request.GetUser()) || a.policyOf(cluster).allows(identityIn(cluster, request.GetUser()), request)
+func (a *Authorizer) Allows(cluster logicalcluster.Name, request authorizer.Attributes) (bool, error) {
+	if IsServerAdmin(request.GetUser()) {
+		return true, nil
+	}
+	grants, err := a.policyOf(cluster)
+	return grants.allows(identityIn(cluster, request.GetUser()), request), err
 }
 
 // May is [Authorizer.Allows] for a verb on one cluster-scoped object. The
 // resource may have a subresource after a slash.
-func (a *Authorizer) May(cluster logicalcluster.Name, caller user.Info, verb string, resource schema.GroupResource, name string) bool {
+func (a *Authorizer) May(cluster logicalcluster.Name, caller user.Info, verb string, resource schema.GroupResource, name string) (bool, error) {
 	request := authorizer.AttributesRecord{User: caller, Verb: verb, APIGroup: resource.Group, Name: name, ResourceRequest: true}
 	request.Resource, request.Subresource, _ = strings.Cut(resource.Resource, "/")
 	return a.Allows(cluster, request)
@@ -101,21 +108,25 @@ func (a *Authorizer) CheckBind(ctx context.Context, exportPath, name string) (lo
 	switch {
 	case provider == nil && IsServerAdmin(caller):
 		return "", nil
-	case provider != nil && (IsServerAdmin(caller) || provider.ID == here || provider.Export(name) != nil) && a.May(provider.ID, caller, "bind", storage.Exports.Resource(), name):
-		return provider.ID, nil
+	case provider != nil && (IsServerAdmin(caller) || provider.ID == here || provider.Export(name) != nil):
+		if may, err := a.May(provider.ID, caller, "bind", storage.Exports.Resource(), name); err != nil {
+			return "", err
+		} else if may {
+			return provider.ID, nil
+		}
 	}
 	return "", status.Forbidden("APIExport %q in workspace %q does not exist, or user %q lacks the verb bind on it", name, cmp.Or(exportPath, here.String()), caller.GetName())
 }
 
 // CanAccess reports whether a caller may enter a workspace, which may be nil.
-func (a *Authorizer) CanAccess(cluster *directory.Cluster, caller user.Info) bool {
+func (a *Authorizer) CanAccess(cluster *directory.Cluster, caller user.Info) (bool, error) {
 	switch {
 	case cluster == nil:
-		return false
+		return false, nil
 	case IsServerAdmin(caller), Home(caller) == cluster.ID:
-		return true
+		return true, nil
 	case cluster.RequiredGroups != "" && !identityIn(cluster.ID, caller).inGroups(cluster.RequiredGroups):
-		return false
+		return false, nil
 	}
 	return a.Allows(cluster.ID, authorizer.AttributesRecord{User: caller, Verb: "access", Path: "/"})
 }
@@ -123,11 +134,8 @@ func (a *Authorizer) CanAccess(cluster *directory.Cluster, caller user.Info) boo
 // Authorize decides a request of a caller with access: by the workspace's RBAC,
 // and for a bound resource by its provider's maximal permission policy too.
 func (a *Authorizer) Authorize(cluster *directory.Cluster, request authorizer.Attributes) error {
-	if !a.Allows(cluster.ID, request) {
-		if _, err := a.readPolicy(cluster.ID); err != nil {
-			return err
-		}
-		return Refuse(request, "")
+	if allowed, err := a.Allows(cluster.ID, request); !allowed {
+		return cmp.Or(err, Refuse(request, ""))
 	}
 	return a.WithinMaximumOrLeaving(cluster, request)
 }
@@ -143,19 +151,23 @@ func (a *Authorizer) WithinProvidersMaximum(cluster *directory.Cluster, request 
 // WithinMaximum applies an export's maximal permission policy to a request for
 // one of its resources. An export that is gone, and so nil, limits nothing.
 func (a *Authorizer) WithinMaximum(export *directory.Export, request authorizer.Attributes) error {
-	if export == nil || export.Object.Spec.MaximalPermissionPolicy == nil || IsServerAdmin(request.GetUser()) ||
-		a.policyOf(export.ID.Cluster).allows(identityIn(export.ID.Cluster, request.GetUser()).prefixed(bindingPrefix), request) {
+	if export == nil || export.Object.Spec.MaximalPermissionPolicy == nil || IsServerAdmin(request.GetUser()) {
 		return nil
+	}
+	grants, err := a.policyOf(export.ID.Cluster)
+	if err != nil || grants.allows(identityIn(export.ID.Cluster, request.GetUser()).prefixed(bindingPrefix), request) {
+		return err
 	}
 	return Refuse(request, fmt.Sprintf("the maximal permission policy of APIExport %q does not allow it", export.ID.Name))
 }
 
 // Rules returns what a caller may do in a namespace, or cluster-wide if that is empty.
-func (a *Authorizer) Rules(cluster logicalcluster.Name, caller user.Info, namespace string) []rbacv1.PolicyRule {
+func (a *Authorizer) Rules(cluster logicalcluster.Name, caller user.Info, namespace string) ([]rbacv1.PolicyRule, error) {
 	if IsServerAdmin(caller) {
-		return Everything
+		return Everything, nil
 	}
-	return slices.Concat(slices.Collect(a.policyOf(cluster).rules(identityIn(cluster, caller), namespace))...)
+	grants, err := a.policyOf(cluster)
+	return slices.Concat(slices.Collect(grants.rules(identityIn(cluster, caller), namespace))...), err
 }
 
 func resourceOf(request authorizer.Attributes) schema.GroupResource {

@@ -91,8 +91,8 @@ func TestWhomBindingsLetIn(t *testing.T) {
 		{"an account by its global name", robot("farm"), "shop", true, true},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			enters := a.CanAccess(a.directory.Cluster(tc.in), tc.caller)
-			reads := a.Allows(tc.in, authorizer.AttributesRecord{User: tc.caller, Verb: "get", Namespace: "default", Resource: "secrets", ResourceRequest: true})
+			enters := decided(t)(a.CanAccess(a.directory.Cluster(tc.in), tc.caller))
+			reads := decided(t)(a.Allows(tc.in, authorizer.AttributesRecord{User: tc.caller, Verb: "get", Namespace: "default", Resource: "secrets", ResourceRequest: true}))
 			if enters != tc.enters || reads != tc.reads {
 				t.Errorf("may enter: %v, has the right to Secrets: %v; want %v and %v", enters, reads, tc.enters, tc.reads)
 			}
@@ -102,14 +102,25 @@ func TestWhomBindingsLetIn(t *testing.T) {
 		data, index := storeWith(t, workspace("farm", "", nil), give("farm", "", rbacv1.UserKind, "ann", "cluster-admin")), directory.New()
 		index.Follow(data)
 		a := New(index)
-		before := a.CanAccess(a.directory.Cluster("farm"), person("ann"))
+		before := decided(t)(a.CanAccess(a.directory.Cluster("farm"), person("ann")))
 		if _, err := data.Do(t.Context(), give("farm", "", rbacv1.UserKind, "ann", "view")); err != nil {
 			t.Fatal(err)
 		}
-		if after := a.CanAccess(a.directory.Cluster("farm"), person("ann")); !before || after {
+		if after := decided(t)(a.CanAccess(a.directory.Cluster("farm"), person("ann"))); !before || after {
 			t.Errorf("may enter before: %v, and after: %v", before, after)
 		}
 	})
+}
+
+// decided returns a function that takes a decision, and ends the test if there is none.
+func decided(t *testing.T) func(bool, error) bool {
+	return func(answer bool, err error) bool {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return answer
+	}
 }
 
 // exportCows offers cows in the workspace farm, under a maximal permission policy.

@@ -27,7 +27,7 @@ type Interface interface {
 	Cluster() logicalcluster.Name
 	APIs() *apiset.Set
 	// CanAccess reports whether a caller may learn that the destination exists and what it serves.
-	CanAccess(ctx context.Context, caller user.Info) bool
+	CanAccess(ctx context.Context, caller user.Info) (bool, error)
 	// Unusable says why the destination serves nothing but its discovery and OpenAPI, if that is so.
 	Unusable() error
 	// Open returns a resource and the subset of its objects that a verb acts on, or an error that says why it is not served.
@@ -39,11 +39,31 @@ type Interface interface {
 // Lender is a destination whose callers act with rights that are not their own.
 type Lender interface {
 	// Lends returns the rights in one namespace, or cluster-wide if that is empty.
-	Lends(namespace string) []rbacv1.PolicyRule
+	Lends(namespace string) ([]rbacv1.PolicyRule, error)
 }
 
-// Finder returns the destination at an address, or nil. That goes on reading from the source.
+// Finder returns the destination at an address, which goes on reading from the source.
+// It returns nil if there is none, and [Unknown] if a read that would tell has failed.
 type Finder func(storage.Source, tenancy.Address) Interface
+
+// Unknown stands for a destination that could not be looked up. It answers every caller with the cause.
+func Unknown(cause error) Interface { return unknown{cause} }
+
+type unknown struct{ cause error }
+
+func (unknown) Cluster() logicalcluster.Name { return "" }
+
+func (unknown) APIs() *apiset.Set { return nil }
+
+func (u unknown) CanAccess(context.Context, user.Info) (bool, error) { return false, u.cause }
+
+func (u unknown) Unusable() error { return u.cause }
+
+func (u unknown) Open(schema.GroupVersionResource, string) (*apiset.Resource, objectstore.Subset, error) {
+	return nil, objectstore.Subset{}, u.cause
+}
+
+func (u unknown) Authorize(context.Context, authorizer.Attributes) error { return u.cause }
 
 // Closed is the refusal for a destination that is missing or is closed to the caller.
 // It is the same for both, so that a stranger cannot tell them apart.

@@ -52,7 +52,7 @@ func (w workspace) Cluster() logicalcluster.Name { return w.cluster.ID }
 
 func (w workspace) APIs() *apiset.Set { return w.cluster.APIs() }
 
-func (w workspace) CanAccess(_ context.Context, caller user.Info) bool {
+func (w workspace) CanAccess(_ context.Context, caller user.Info) (bool, error) {
 	return w.rbac.CanAccess(w.cluster, caller)
 }
 
@@ -92,8 +92,8 @@ func (w wildcard) Cluster() logicalcluster.Name { return tenancy.Wildcard }
 
 func (w wildcard) APIs() *apiset.Set { return w.apis }
 
-func (w wildcard) CanAccess(_ context.Context, caller user.Info) bool {
-	return authz.IsServerAdmin(caller)
+func (w wildcard) CanAccess(_ context.Context, caller user.Info) (bool, error) {
+	return authz.IsServerAdmin(caller), nil
 }
 
 func (w wildcard) Unusable() error { return nil }

@@ -38,9 +38,9 @@ func (m *Manager) APIExports() *registry.Kind[*apisv1alpha2.APIExport] {
 		return append(m.validateExportSpec(field.NewPath("spec"), export.Spec, indexClaims(old.Spec.PermissionClaims)), validateKept(export, old)...)
 	}
 	kind.Subresources = []registry.Subresource[*apisv1alpha2.APIExport]{registry.ServerStatus[*apisv1alpha2.APIExport]()}
+	kind.Resolve = m.markUnprovenClaims
 	kind.Prepare = func(ctx context.Context, export, old *apisv1alpha2.APIExport) {
 		m.Directory.AnnotatePath(tenancy.ClusterFrom(ctx), export)
-		m.markUnprovenClaims(ctx, export, old)
 		if old == nil {
 			tenancy.Annotate(export, directory.IdentitySinceAnnotation, "")
 			return

@@ -139,7 +139,11 @@ func (m *Manager) reconcileBinding(txn *storage.Txn, cluster logicalcluster.Name
 	// The status is the binding's pin. Only a server admin can have named a path that was free.
 	if binding.Status.APIExportClusterName == "" {
 		reference := pin.Reference{Path: binding.Spec.Reference.Export.Path}
-		binding.Status.APIExportClusterName = m.Pins.Follow(cluster, reference, pin.Pin{Maker: pin.ServerAdmins}, await).String()
+		provider, err := m.Pins.Follow(cluster, reference, pin.Pin{Maker: pin.ServerAdmins}, await)
+		if err != nil {
+			return err
+		}
+		binding.Status.APIExportClusterName = provider.String()
 	}
 
 	export := m.readExport(txn, exportOf(binding), await)

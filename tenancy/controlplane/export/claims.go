@@ -65,7 +65,7 @@ func commonVerbs(a, b []string) []string {
 // markUnprovenClaims lists the claims on other exports' resources whose writer
 // could not bind that export. A claim that was once proven stays so. One that the write
 // still lists as unproven stays so too, or an admin who only adds a label would prove it.
-func (m *Manager) markUnprovenClaims(ctx context.Context, export, old *apisv1alpha2.APIExport) {
+func (m *Manager) markUnprovenClaims(ctx context.Context, export, old *apisv1alpha2.APIExport) error {
 	caller, _ := request.UserFrom(ctx)
 	proven := sets.New[string]()
 	if old != nil {
@@ -88,11 +88,16 @@ func (m *Manager) markUnprovenClaims(ctx context.Context, export, old *apisv1alp
 			continue
 		}
 		_, owner := m.Directory.Exported(schema.GroupResource{Group: claim.Group, Resource: claim.Resource}, claim.IdentityHash)
-		if owner == nil || !m.Authorizer.May(owner.ID.Cluster, caller, "bind", storage.Exports.Resource(), owner.ID.Name) {
+		if owner == nil {
+			unproven = append(unproven, claim.String())
+		} else if may, err := m.Authorizer.May(owner.ID.Cluster, caller, "bind", storage.Exports.Resource(), owner.ID.Name); err != nil {
+			return err
+		} else if !may {
 			unproven = append(unproven, claim.String())
 		}
 	}
 	tenancy.Annotate(export, directory.UnprovenClaimsAnnotation, strings.Join(unproven, ","))
+	return nil
 }
 
 // claimKey is what an answer has in common with its claim.

@@ -175,7 +175,9 @@ func TestAClaimOnAnotherExportIsProvenByTheRightToBindIt(t *testing.T) {
 		{"left listed by a server admin", admin, claiming(known, true), claiming(known, true), false},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			m.markUnprovenClaims(as(t, tc.caller, "vet"), tc.export, tc.old)
+			if err := m.markUnprovenClaims(as(t, tc.caller, "vet"), tc.export, tc.old); err != nil {
+				t.Fatal(err)
+			}
 			if unproven := directory.UnprovenClaims(tc.export); slices.Contains(unproven, tc.export.Spec.PermissionClaims[0].String()) == tc.proven {
 				t.Errorf("the unproven claims are %q, want proven: %v", unproven, tc.proven)
 			}

@@ -60,10 +60,10 @@ func (m *Manager) commitSlice(ctx context.Context, txn *storage.Txn, slice, old 
 		provider, err := m.Authorizer.CheckBind(ctx, to.Path, to.Name)
 		return m.Pins.To(ctx, here, to.Path, provider), err
 	})
-	if err == nil {
-		m.followSlice(txn, here, slice, pins, controller.Never)
+	if err != nil {
+		return err
 	}
-	return err
+	return m.followSlice(txn, here, slice, pins, controller.Never)
 }
 
 // addSlice gives an export the endpoint slice of its own name.
@@ -87,20 +87,25 @@ func (m *Manager) addSlice(txn *storage.Txn, cluster logicalcluster.Name, export
 
 func (m *Manager) reconcileSlice(txn *storage.Txn, cluster logicalcluster.Name, slice *apisv1alpha1.APIExportEndpointSlice, await controller.Await) error {
 	pins, err := m.Pins.Reconcile(txn, pin.Slices, cluster, slice.Name, await)
-	if err == nil {
-		m.followSlice(txn, cluster, slice, pins, await)
+	if err != nil {
+		return err
 	}
-	return err
+	return m.followSlice(txn, cluster, slice, pins, await)
 }
 
-func (m *Manager) followSlice(txn *storage.Txn, cluster logicalcluster.Name, slice *apisv1alpha1.APIExportEndpointSlice, pins pin.Set, await controller.Await) {
+func (m *Manager) followSlice(txn *storage.Txn, cluster logicalcluster.Name, slice *apisv1alpha1.APIExportEndpointSlice, pins pin.Set, await controller.Await) error {
 	reference := pin.OfSlice(slice)
-	id := tenancy.ExportID{Cluster: m.Pins.Follow(cluster, reference, pins[reference], await), Name: reference.Name}
+	provider, err := m.Pins.Follow(cluster, reference, pins[reference], await)
+	if err != nil {
+		return err
+	}
+	id := tenancy.ExportID{Cluster: provider, Name: reference.Name}
 	var problem error
 	if m.readExport(txn, id, await) == nil {
 		problem = missingExport(reference.Path, reference.Name)
 	}
 	m.publish(slice, id, problem)
+	return nil
 }
 
 func (m *Manager) publish(slice *apisv1alpha1.APIExportEndpointSlice, id tenancy.ExportID, problem error) {

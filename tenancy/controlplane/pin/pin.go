@@ -74,27 +74,30 @@ func (p *Pins) To(ctx context.Context, here logicalcluster.Name, path string, ta
 
 // Follow returns the workspace that a reference of an object in here leads to,
 // or nothing. That workspace may have been deleted.
-func (p *Pins) Follow(here logicalcluster.Name, reference Reference, pin Pin, await controller.Await) logicalcluster.Name {
+func (p *Pins) Follow(here logicalcluster.Name, reference Reference, pin Pin, await controller.Await) (logicalcluster.Name, error) {
 	switch {
 	case pin.Cluster != "":
-		return pin.Cluster
+		return pin.Cluster, nil
 	case p.lasts(here, reference.Path):
 		if found := p.Directory.ResolveFrom(here, reference.Path); found != nil {
-			return found.ID
+			return found.ID, nil
 		}
-		return p.watch(reference.Path, await)
+		return p.watch(reference.Path, await), nil
 	case pin.Maker == "":
-		return ""
+		return "", nil
 	}
 	found := p.watch(reference.Path, await)
 	if found == "" || p.AnyMaker {
-		return found
+		return found, nil
 	}
-	self, _ := storage.LogicalClusters.Get(p.Store, found, "", corev1alpha1.LogicalClusterName) // an unreadable one fills nothing
+	self, err := storage.LogicalClusters.Get(p.Store, found, "", corev1alpha1.LogicalClusterName)
+	if storage.IsUnavailable(err) { // whereas a damaged one fills nothing
+		return "", err
+	}
 	if self == nil || self.Spec.CreatedBy == nil || makerOf(authz.Creator(self.Spec.CreatedBy)) != pin.Maker {
-		return ""
+		return "", nil
 	}
-	return found
+	return found, nil
 }
 
 // lasts reports whether a path can lead to only one workspace while here exists:

@@ -60,7 +60,9 @@ func (p *Pins) Reconcile(txn *storage.Txn, table Table, here logicalcluster.Name
 		if pin.Maker == "" {
 			continue
 		}
-		if found := p.Follow(here, reference, pin, await); found != "" {
+		if found, err := p.Follow(here, reference, pin, await); err != nil {
+			return nil, err
+		} else if found != "" {
 			pins[reference] = Pin{Cluster: found, Unauthorized: pin.Unauthorized}
 		}
 	}

@@ -34,11 +34,15 @@ func (b defaultBinding) unavailable() bool {
 }
 
 // defaultBindings looks up what types ask for, and awaits the exports that are unavailable.
-func (m *Manager) defaultBindings(types []*pinnedType, await controller.Await) []defaultBinding {
+func (m *Manager) defaultBindings(types []*pinnedType, await controller.Await) ([]defaultBinding, error) {
 	var all []defaultBinding
 	for _, t := range types {
 		for _, listed := range t.Spec.DefaultAPIBindings {
-			id := tenancy.ExportID{Cluster: m.follow(t, pin.ToDefaultBinding(listed), await), Name: listed.Export}
+			provider, err := m.follow(t, pin.ToDefaultBinding(listed), await)
+			if err != nil {
+				return nil, err
+			}
+			id := tenancy.ExportID{Cluster: provider, Name: listed.Export}
 			wanted := defaultBinding{
 				ExportBindingReference: apisv1alpha2.ExportBindingReference{Path: cmp.Or(listed.Path, t.Annotations[tenancy.PathAnnotation]), Name: listed.Export},
 				export:                 m.Directory.Export(id),
@@ -52,21 +56,31 @@ func (m *Manager) defaultBindings(types []*pinnedType, await controller.Await) [
 			all = append(all, wanted)
 		}
 	}
-	return all
+	return all, nil
 }
 
 // usable leaves out the extended types whose bindings a workspace's creator may
 // not use. Extending a type once its workspace is made must not gain them.
 func (m *Manager) usable(id logicalcluster.Name, lineage []*pinnedType) ([]*pinnedType, error) {
-	self, failure := m.lazySelf(id)
-	usable := slices.DeleteFunc(slices.Clone(lineage), func(t *pinnedType) bool {
-		if t == lineage[0] || len(t.Spec.DefaultAPIBindings) == 0 {
-			return false
+	var usable []*pinnedType
+	readSelf := m.lazySelf(id)
+	for i, t := range lineage {
+		if i > 0 && len(t.Spec.DefaultAPIBindings) > 0 {
+			self, err := readSelf()
+			may := self != nil
+			if may && self.Spec.Owner != nil { // the type of root and of homes is not a tenant's choice
+				may, err = m.creatorMayUse(self, t.home, t.Name)
+			}
+			if err != nil {
+				return nil, err
+			}
+			if !may {
+				continue
+			}
 		}
-		// The type of root and of homes is not a tenant's choice.
-		return self() == nil || self().Spec.Owner != nil && !m.creatorMayUse(self(), t.home, t.Name)
-	})
-	return usable, *failure
+		usable = append(usable, t)
+	}
+	return usable, nil
 }
 
 // bindDefaults makes the bindings of a workspace's type: all of them until it is
@@ -94,8 +108,12 @@ func (m *Manager) bindDefaults(ctx context.Context, id logicalcluster.Name, popu
 	}
 	types = slices.DeleteFunc(types, func(t *pinnedType) bool { return populated && !holdsUp && !t.maintains() })
 
+	defaults, err := m.defaultBindings(types, await)
+	if err != nil {
+		return err
+	}
 	var pending []string
-	for _, wanted := range m.defaultBindings(types, await) {
+	for _, wanted := range defaults {
 		if wanted.unavailable() {
 			pending = append(pending, wanted.Path+":"+wanted.Name)
 			continue

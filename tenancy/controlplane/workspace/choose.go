@@ -23,31 +23,36 @@ import (
 // completeType fills in what a new child of parent left out of its type, and
 // returns the type's workspace, if any. A name without a path means the nearest
 // type that the caller may use, and keeps its empty path if there is none.
-func (m *Manager) completeType(caller user.Info, parent *directory.Cluster, wanted *typeReference) (*typeReference, logicalcluster.Name) {
+func (m *Manager) completeType(caller user.Info, parent *directory.Cluster, wanted *typeReference) (*typeReference, logicalcluster.Name, error) {
 	if wanted == nil || wanted.Name == "" {
-		// A type that is gone has no default, and checkLimits refuses for one that cannot be read.
-		home, homeErr := m.typeHome(parent)
+		// A type that is gone has no default, and checkLimits refuses for one that is damaged.
+		home, err := m.typeHome(parent)
+		if storage.IsUnavailable(err) {
+			return nil, "", err
+		}
 		parentType, err := m.readType(home, parent.Type.Base())
-		if storage.IsUnavailable(homeErr) || storage.IsUnavailable(err) {
-			return new(builtinType("universal")), "" // which is refused
+		if storage.IsUnavailable(err) {
+			return nil, "", err
 		}
 		if parentType == nil || parentType.Spec.DefaultChildWorkspaceType == nil {
-			return new(builtinType("universal")), tenancy.Root
+			return new(builtinType("universal")), tenancy.Root, nil
 		}
 		if wanted = parentType.Spec.DefaultChildWorkspaceType; wanted.Path != "" {
-			return wanted, m.follow(parentType, pin.ToType(pin.DefaultChild, *wanted), controller.Never)
+			home, err := m.follow(parentType, pin.ToType(pin.DefaultChild, *wanted), controller.Never)
+			return wanted, home, err
 		}
 	}
 	if wanted.Path != "" {
-		return wanted, m.homeAt("", wanted.Path)
+		return wanted, m.homeAt("", wanted.Path), nil
 	}
 	for path := parent.Path; ; {
-		home := m.homeAt("", path.String())
-		if m.mayUse(caller, home, string(wanted.Name)) && m.Store.Get(storage.WorkspaceTypes.Key(home, "", string(wanted.Name))) != nil {
-			return &typeReference{Path: path.String(), Name: wanted.Name}, home
+		if home := m.homeAt("", path.String()); m.Store.Get(storage.WorkspaceTypes.Key(home, "", string(wanted.Name))) != nil {
+			if may, err := m.mayUse(caller, home, string(wanted.Name)); may || err != nil {
+				return &typeReference{Path: path.String(), Name: wanted.Name}, home, err
+			}
 		}
 		if path == tenancy.Root.Path() {
-			return wanted, ""
+			return wanted, "", nil
 		}
 		if path, _ = path.Parent(); path.Empty() {
 			path = tenancy.Root.Path() // for a tree that does not start at root
@@ -58,7 +63,7 @@ func (m *Manager) completeType(caller user.Info, parent *directory.Cluster, want
 // usableLineage returns a type's lineage if a caller may use all of it, and
 // otherwise none of it. A missing type and a forbidden one get the same answer.
 func (m *Manager) usableLineage(caller user.Info, home logicalcluster.Name, wanted typeReference) ([]*pinnedType, error) {
-	mayUse := func(home logicalcluster.Name, name string, _ bool) bool { return m.mayUse(caller, home, name) }
+	mayUse := func(home logicalcluster.Name, name string, _ bool) (bool, error) { return m.mayUse(caller, home, name) }
 	types, err := m.lineage(home, string(wanted.Name), mayUse, controller.Never)
 	switch {
 	case errors.Is(err, errNoType):
@@ -90,18 +95,29 @@ func (m *Manager) checkType(ctx context.Context, parent *directory.Cluster, chil
 func (m *Manager) checkLimits(caller user.Info, parent *directory.Cluster, types []*pinnedType, wanted typeReference) error {
 	// A type that is gone limits nothing, but one that cannot be read might.
 	parentTypes, err := m.lineageOf(parent, controller.Never)
+	if storage.IsUnavailable(err) {
+		return err
+	}
 	if err != nil && !errors.Is(err, errNoType) {
 		return fmt.Errorf("the limits of this workspace's type %q cannot be checked: %w", parent.Type, err)
 	}
 	for _, t := range types {
-		if !m.selects(t, pin.AllowedParent, t.Spec.LimitAllowedParents, parentTypes) {
+		if allowed, err := m.selects(t, pin.AllowedParent, t.Spec.LimitAllowedParents, parentTypes); err != nil {
+			return err
+		} else if !allowed {
 			return fmt.Errorf("WorkspaceType %q allows only parents of the types %v, and this workspace is of type %q", t.Name, t.Spec.LimitAllowedParents.Types, parent.Type)
 		}
 	}
 	for _, t := range parentTypes {
-		switch {
-		case m.selects(t, pin.AllowedChild, t.Spec.LimitAllowedChildren, types):
-		case m.mayUse(caller, t.home, t.Name):
+		if allowed, err := m.selects(t, pin.AllowedChild, t.Spec.LimitAllowedChildren, types); err != nil {
+			return err
+		} else if allowed {
+			continue
+		}
+		switch may, err := m.mayUse(caller, t.home, t.Name); {
+		case err != nil:
+			return err
+		case may:
 			return fmt.Errorf("WorkspaceType %q allows only children of the types %v, which %q neither is nor extends", t.Name, t.Spec.LimitAllowedChildren.Types, wanted)
 		default:
 			return fmt.Errorf("this workspace's type %q allows only children of the types that it lists, which %q neither is nor extends", parent.Type, wanted)
@@ -111,12 +127,18 @@ func (m *Manager) checkLimits(caller user.Info, parent *directory.Cluster, types
 }
 
 // selects reports whether one of holder's limits allows a type with the given lineage.
-func (m *Manager) selects(holder *pinnedType, use pin.Use, limit *tenancyv1alpha1.WorkspaceTypeSelector, lineage []*pinnedType) bool {
+func (m *Manager) selects(holder *pinnedType, use pin.Use, limit *tenancyv1alpha1.WorkspaceTypeSelector, lineage []*pinnedType) (bool, error) {
 	if limit == nil || !limit.None && len(limit.Types) == 0 {
-		return true
+		return true, nil
 	}
-	return slices.ContainsFunc(limit.Types, func(allowed typeReference) bool {
-		home := m.follow(holder, pin.ToType(use, allowed), controller.Never)
-		return slices.ContainsFunc(lineage, func(t *pinnedType) bool { return t.home == home && t.Name == string(allowed.Name) })
-	})
+	for _, allowed := range limit.Types {
+		home, err := m.follow(holder, pin.ToType(use, allowed), controller.Never)
+		if err != nil {
+			return false, err
+		}
+		if slices.ContainsFunc(lineage, func(t *pinnedType) bool { return t.home == home && t.Name == string(allowed.Name) }) {
+			return true, nil
+		}
+	}
+	return false, nil
 }

@@ -62,7 +62,9 @@ func (m *Manager) create(ctx context.Context, txn *storage.Txn, parentID logical
 	}); err != nil {
 		return err
 	}
-	m.addInitializers(self, types)
+	if err := m.addInitializers(self, types); err != nil {
+		return err
+	}
 	reflectStatus(workspace, self)
 	return m.populate(txn, id, self)
 }

@@ -61,11 +61,13 @@ func (m *Manager) home(ctx context.Context) (*tenancyv1alpha1.Workspace, error) 
 		}
 		self = m.newLogicalCluster(path, homeType)
 		self.Spec.CreatedBy = new(corev1alpha1.OwnerUserInfo{Username: caller.GetName(), UID: caller.GetUID(), Groups: caller.GetGroups()})
-		types, err := m.lineage(tenancy.Root, string(homeType.Name), m.trusting(func() *corev1alpha1.LogicalCluster { return self }), controller.Never)
+		types, err := m.lineage(tenancy.Root, string(homeType.Name), m.trusting(func() (*corev1alpha1.LogicalCluster, error) { return self, nil }), controller.Never)
 		if storage.IsUnavailable(err) { // whereas a type that is gone asks for nothing
 			return err
 		}
-		m.addInitializers(self, types)
+		if err := m.addInitializers(self, types); err != nil {
+			return err
+		}
 		return m.populate(txn, id, self)
 	})
 	if err != nil {

@@ -61,7 +61,11 @@ func TestWhoGetsAHome(t *testing.T) {
 		if home == nil || home.ID.String() != first.Spec.Cluster || second.UID != first.UID || first.Status.Phase != "Ready" {
 			t.Fatalf("the path leads to %+v, and the answers are %+v and %+v", home, first, second)
 		}
-		if own, other := m.Authorizer.CanAccess(home, ann), m.Authorizer.CanAccess(home, ben); !own || other {
+		own, err := m.Authorizer.CanAccess(home, ann)
+		must(t, err)
+		other, err := m.Authorizer.CanAccess(home, ben)
+		must(t, err)
+		if !own || other {
 			t.Errorf("its user may enter: %v, another: %v", own, other)
 		}
 	})

@@ -20,7 +20,7 @@ import (
 )
 
 // addInitializers gives a new workspace the initializers and terminators of its types.
-func (m *Manager) addInitializers(self *corev1alpha1.LogicalCluster, types []*pinnedType) {
+func (m *Manager) addInitializers(self *corev1alpha1.LogicalCluster, types []*pinnedType) error {
 	for _, t := range types {
 		entry := t.home.String() + ":" + t.Name
 		if t.Spec.Initializer {
@@ -30,14 +30,19 @@ func (m *Manager) addInitializers(self *corev1alpha1.LogicalCluster, types []*pi
 			self.Spec.Terminators = append(self.Spec.Terminators, corev1alpha1.LogicalClusterTerminator(entry))
 		}
 	}
+	wanted, err := m.defaultBindings(types, controller.Never)
+	if err != nil {
+		return err
+	}
 	// Bindings that can be made are made before the create returns, so only the others hold it up.
-	if wanted := m.defaultBindings(types, controller.Never); slices.ContainsFunc(wanted, defaultBinding.unavailable) {
+	if slices.ContainsFunc(wanted, defaultBinding.unavailable) {
 		self.Spec.Initializers = append(self.Spec.Initializers, tenancyv1alpha1.WorkspaceAPIBindingsInitializer)
 	} else if len(wanted) > 0 {
 		conditions.MarkTrue(self, tenancyv1alpha1.WorkspaceAPIBindingsInitialized)
 	}
 	self.Status.Initializers, self.Status.Terminators = self.Spec.Initializers, self.Spec.Terminators
 	derivePhase(self)
+	return nil
 }
 
 // checkRelease lets an initializer or terminator remove its own entry, through

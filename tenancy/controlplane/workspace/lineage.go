@@ -57,7 +57,7 @@ func (m *Manager) readType(home logicalcluster.Name, name string) (*pinnedType, 
 }
 
 // follow returns the workspace that one of a type's references leads to, or nothing.
-func (m *Manager) follow(t *pinnedType, reference pin.Reference, await controller.Await) logicalcluster.Name {
+func (m *Manager) follow(t *pinnedType, reference pin.Reference, await controller.Await) (logicalcluster.Name, error) {
 	return m.Pins.Follow(t.home, reference, t.pins[reference], await)
 }
 
@@ -71,20 +71,24 @@ func (m *Manager) homeAt(here logicalcluster.Name, path string) logicalcluster.N
 
 // mayRead decides whether a type counts in a lineage, before anything of it is
 // read. vouched says that whoever wrote the reference to it had the right to use it.
-type mayRead func(home logicalcluster.Name, name string, vouched bool) bool
+type mayRead func(home logicalcluster.Name, name string, vouched bool) (bool, error)
 
 // lineage returns a type and, once each, all that it extends. If one is missing,
-// may not be read or is too many, it returns the others with the error.
+// may not be read or is too many, it returns the others with the error. A failed read ends it.
 func (m *Manager) lineage(home logicalcluster.Name, name string, may mayRead, await controller.Await) (types []*pinnedType, err error) {
 	seen, bindings := map[string]bool{}, 0
 	var visit func(home logicalcluster.Name, name string, vouched bool)
 	visit = func(home logicalcluster.Name, name string, vouched bool) {
 		key := storage.WorkspaceTypes.Key(home, "", name)
-		if seen[key] || errors.Is(err, errLongLineage) {
+		if seen[key] || errors.Is(err, errLongLineage) || storage.IsUnavailable(err) {
 			return
 		}
-		if home == "" || !may(home, name, vouched) {
+		if home == "" {
 			err = cmp.Or(err, errNoType)
+			return
+		}
+		if allowed, failure := may(home, name, vouched); !allowed {
+			err = cmp.Or(failure, err, errNoType)
 			return
 		}
 		seen[key] = true
@@ -107,7 +111,9 @@ func (m *Manager) lineage(home logicalcluster.Name, name string, may mayRead, aw
 		types = append(types, found)
 		for _, extended := range found.Spec.Extend.With {
 			reference := pin.ToType(pin.Extends, extended)
-			visit(m.follow(found, reference, await), reference.Name, !found.pins[reference].Unauthorized)
+			next, failure := m.follow(found, reference, await)
+			err = cmp.Or(failure, err)
+			visit(next, reference.Name, !found.pins[reference].Unauthorized)
 		}
 	}
 	visit(home, name, true)
@@ -118,7 +124,8 @@ func (m *Manager) lineage(home logicalcluster.Name, name string, may mayRead, aw
 func (m *Manager) typeHome(cluster *directory.Cluster) (logicalcluster.Name, error) {
 	pins, err := pin.Workspaces.Get(m.Store, cluster.ID, corev1alpha1.LogicalClusterName)
 	own := pin.OfWorkspace(cluster)
-	return m.Pins.Follow(cluster.ID, own, pins[own], controller.Never), err
+	home, failure := m.Pins.Follow(cluster.ID, own, pins[own], controller.Never)
+	return home, cmp.Or(failure, err)
 }
 
 // lineageOf returns the types that govern a workspace, its own first.
@@ -127,36 +134,42 @@ func (m *Manager) lineageOf(cluster *directory.Cluster, await controller.Await) 
 	if err != nil {
 		return nil, err
 	}
-	self, failure := m.lazySelf(cluster.ID)
-	types, err := m.lineage(home, cluster.Type.Base(), m.trusting(self), await)
-	return types, cmp.Or(*failure, err)
+	return m.lineage(home, cluster.Type.Base(), m.trusting(m.lazySelf(cluster.ID)), await)
 }
 
 // trusting leaves out a type that neither a workspace's creator may use nor
 // whoever extended it could. Anyone can extend anything, and must learn nothing by it.
-func (m *Manager) trusting(self func() *corev1alpha1.LogicalCluster) mayRead {
-	return func(home logicalcluster.Name, name string, vouched bool) bool {
-		return vouched || m.creatorMayUse(self(), home, name)
+func (m *Manager) trusting(readSelf func() (*corev1alpha1.LogicalCluster, error)) mayRead {
+	return func(home logicalcluster.Name, name string, vouched bool) (bool, error) {
+		if vouched {
+			return true, nil
+		}
+		self, err := readSelf()
+		if err != nil {
+			return false, err
+		}
+		return m.creatorMayUse(self, home, name)
 	}
 }
 
-// lazySelf reads a LogicalCluster on first use, which for most never comes. It sets failure if
-// that could not be had. A damaged one is nil, and gets nothing.
-func (m *Manager) lazySelf(id logicalcluster.Name) (read func() *corev1alpha1.LogicalCluster, failure *error) {
-	failure = new(error)
-	return sync.OnceValue(func() *corev1alpha1.LogicalCluster {
+// lazySelf reads a LogicalCluster on first use, which for most never comes. A damaged one is nil, and gets nothing.
+func (m *Manager) lazySelf(id logicalcluster.Name) func() (*corev1alpha1.LogicalCluster, error) {
+	return sync.OnceValues(func() (*corev1alpha1.LogicalCluster, error) {
 		self, err := storage.LogicalClusters.Get(m.Store, id, "", corev1alpha1.LogicalClusterName)
 		if storage.IsUnavailable(err) {
-			*failure = err
+			return nil, err
 		}
-		return self
-	}), failure
+		return self, nil
+	})
 }
 
-func (m *Manager) creatorMayUse(self *corev1alpha1.LogicalCluster, home logicalcluster.Name, name string) bool {
-	return self != nil && self.Spec.CreatedBy != nil && m.mayUse(authz.Creator(self.Spec.CreatedBy), home, name)
+func (m *Manager) creatorMayUse(self *corev1alpha1.LogicalCluster, home logicalcluster.Name, name string) (bool, error) {
+	if self == nil || self.Spec.CreatedBy == nil {
+		return false, nil
+	}
+	return m.mayUse(authz.Creator(self.Spec.CreatedBy), home, name)
 }
 
-func (m *Manager) mayUse(caller user.Info, home logicalcluster.Name, name string) bool {
+func (m *Manager) mayUse(caller user.Info, home logicalcluster.Name, name string) (bool, error) {
 	return m.Authorizer.May(home, caller, "use", storage.WorkspaceTypes.Resource(), name)
 }

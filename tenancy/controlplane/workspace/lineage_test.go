@@ -58,7 +58,7 @@ func TestWhatALineageHolds(t *testing.T) {
 		{"too many bindings", "overfull", "overfull", errLongLineage},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			types, err := m.lineage(tenancy.Root, tc.of, func(_ logicalcluster.Name, name string, _ bool) bool { return name != "hidden" }, controller.Never)
+			types, err := m.lineage(tenancy.Root, tc.of, func(_ logicalcluster.Name, name string, _ bool) (bool, error) { return name != "hidden", nil }, controller.Never)
 			if got := namesOf(types); got != tc.want || !errors.Is(err, tc.err) {
 				t.Errorf("got %q and %v, want %q and %v", got, err, tc.want, tc.err)
 			}

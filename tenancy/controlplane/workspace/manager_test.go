@@ -94,7 +94,7 @@ func addType(t *testing.T, m *Manager, caller user.Info, id logicalcluster.Name,
 // propose takes a new Workspace through the steps of a request that come before it is stored.
 func propose(t *testing.T, m *Manager, caller user.Info, parent logicalcluster.Name, name, typeName string) (*tenancyv1alpha1.Workspace, error) {
 	object := &tenancyv1alpha1.Workspace{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: tenancyv1alpha1.WorkspaceSpec{Type: new(to(typeName))}}
-	m.Workspaces().Prepare(as(t, caller, parent), object, nil)
+	must(t, m.Workspaces().Resolve(as(t, caller, parent), object, nil))
 	return object, m.Workspaces().Check(as(t, caller, parent), object, nil)
 }
 

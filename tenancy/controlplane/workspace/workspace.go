@@ -65,7 +65,7 @@ func (m *Manager) Workspaces() *registry.Kind[*tenancyv1alpha1.Workspace] {
 	}
 	kind.Container = true
 	kind.Subresources = []registry.Subresource[*tenancyv1alpha1.Workspace]{registry.ServerStatus[*tenancyv1alpha1.Workspace]()}
-	kind.Prepare = m.prepare
+	kind.Resolve = m.resolve
 	kind.Check = m.checkCreate
 	kind.Computed = map[string]func(context.Context) (*tenancyv1alpha1.Workspace, error){"~": m.home}
 	kind.Commit = func(ctx context.Context, txn *storage.Txn, workspace, old *tenancyv1alpha1.Workspace) error {
@@ -82,7 +82,7 @@ func (m *Manager) Workspaces() *registry.Kind[*tenancyv1alpha1.Workspace] {
 	return kind
 }
 
-func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.Workspace) {
+func (m *Manager) resolve(ctx context.Context, workspace, old *tenancyv1alpha1.Workspace) error {
 	if old != nil {
 		workspace.Spec.Cluster, workspace.Spec.URL = old.Spec.Cluster, old.Spec.URL
 		if wanted := workspace.Spec.Type; wanted == nil || wanted.Name == old.Spec.Type.Name && wanted.Path == "" {
@@ -90,11 +90,11 @@ func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.W
 		}
 		keepAnnotations(workspace, old, ownerAnnotation, tenancy.PathAnnotation, tenancy.RequiredGroupsAnnotation)
 		metav1.SetMetaDataLabel(&workspace.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, string(old.Status.Phase))
-		return
+		return nil
 	}
 	parent := m.Directory.Cluster(tenancy.ClusterFrom(ctx))
 	if parent == nil {
-		return // checkCreate refuses
+		return nil // checkCreate refuses
 	}
 	workspace.Spec.Cluster, workspace.Spec.URL = newID(), m.url(parent.Path.Join(workspace.Name))
 	if workspace.Spec.Mount != nil {
@@ -107,9 +107,15 @@ func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.W
 	if workspace.Annotations[tenancy.RequiredGroupsAnnotation] == "" || !authz.IsServerAdmin(caller) {
 		tenancy.Annotate(workspace, tenancy.RequiredGroupsAnnotation, parent.RequiredGroups)
 	}
-	var home logicalcluster.Name
-	workspace.Spec.Type, home = m.completeType(caller, parent, workspace.Spec.Type)
-	types, err := m.usableLineage(caller, home, *workspace.Spec.Type)
+	chosen, home, err := m.completeType(caller, parent, workspace.Spec.Type)
+	if err != nil {
+		return err
+	}
+	workspace.Spec.Type = chosen
+	types, err := m.usableLineage(caller, home, *chosen)
+	if storage.IsUnavailable(err) {
+		return err
+	}
 	if err != nil && !errors.Is(err, errLongLineage) && !storage.IsUnreadable(err) {
 		home = "" // checkCreate must refuse even if that has changed by then, as the labels would be missing
 	}
@@ -118,6 +124,7 @@ func (m *Manager) prepare(ctx context.Context, workspace, old *tenancyv1alpha1.W
 		workspace.Labels = labels.Merge(t.Spec.AdditionalWorkspaceLabels, workspace.Labels)
 	}
 	delete(workspace.Labels, tenancyv1alpha1.WorkspacePhaseLabel) // it has no phase until it is stored
+	return nil
 }
 
 func keepAnnotations(object, old metav1.Object, keys ...string) {

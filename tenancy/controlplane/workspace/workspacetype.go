@@ -77,8 +77,12 @@ func (m *Manager) pinType(ctx context.Context, txn *storage.Txn, workspaceType, 
 		}
 		home := m.homeAt(here, added.Path)
 		made := m.Pins.To(ctx, here, added.Path, home)
-		made.Unauthorized = added.Use == pin.Extends && home != here && !m.mayUse(caller, home, added.Name)
-		return made, nil
+		if added.Use != pin.Extends || home == here {
+			return made, nil
+		}
+		may, err := m.mayUse(caller, home, added.Name)
+		made.Unauthorized = !may
+		return made, err
 	})
 	return err
 }

@@ -42,8 +42,12 @@ func (h *Handlers) WhileLeaving(ctx context.Context, ordinary http.Handler, inde
 	info, _ := request.RequestInfoFrom(ctx)
 	cluster, resource := index.Cluster(tenancy.ClusterFrom(ctx)), schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
 	source, _ := cluster.Source(resource)
-	if source.Binding == nil || tenancy.AddressFrom(ctx).Service == tenancy.ExportService ||
-		!authz.MayRelease(info.Verb, info.Subresource) || !rbac.Leaving(cluster, resource, info.Namespace) {
+	if source.Binding == nil || tenancy.AddressFrom(ctx).Service == tenancy.ExportService || !authz.MayRelease(info.Verb, info.Subresource) {
+		return ordinary
+	}
+	if leaving, err := rbac.Leaving(cluster, resource, info.Namespace); err != nil {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { status.Write(w, r, err) })
+	} else if !leaving {
 		return ordinary
 	}
 	if source.Definition.WebhookCluster != "" { // a call to it cannot be cancelled

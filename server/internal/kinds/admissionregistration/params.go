@@ -144,7 +144,9 @@ func mayRead(ctx context.Context, kind *v1.ParamKind, ref *v1.ParamRef) error {
 			read.APIGroup, read.APIVersion, read.Resource = resource.Stored.Group, resource.Version, resource.Resource
 		}
 	}
-	if refusal := at.Authorize(ctx, read); refusal != nil {
+	if refusal := at.Authorize(ctx, read); storage.IsUnavailable(refusal) {
+		return refusal
+	} else if refusal != nil {
 		return status.Forbidden("only somebody who can read the params may choose them: %v", refusal)
 	}
 	return nil

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -46,9 +47,9 @@ func Endpoint(data *storage.Store, cluster logicalcluster.Name, namespace, name,
 	case external && port == "" && len(ports) == 0:
 		return service.Spec.ExternalName, nil
 	case i < 0 && port == "" && len(ports) > 1:
-		return "", apierrors.NewServiceUnavailable(fmt.Sprintf("service %q has several ports; choose one, as in %s:%d", name, name, ports[0].Port))
+		return "", noEndpoint("service %q has several ports; choose one, as in %s:%d", name, name, ports[0].Port)
 	case i < 0:
-		return "", apierrors.NewServiceUnavailable(fmt.Sprintf("service %q has no TCP port %s", name, status.Quote(port)))
+		return "", noEndpoint("service %q has no TCP port %s", name, status.Quote(port))
 	}
 	if external {
 		return net.JoinHostPort(service.Spec.ExternalName, strconv.Itoa(int(ports[i].Port))), nil
@@ -65,10 +66,19 @@ func Endpoint(data *storage.Store, cluster logicalcluster.Name, namespace, name,
 		}
 	}
 	if len(ready) == 0 {
-		return "", apierrors.NewServiceUnavailable(fmt.Sprintf("service %q has no ready endpoint for port %d", name, ports[i].Port))
+		return "", noEndpoint("service %q has no ready endpoint for port %d", name, ports[i].Port)
 	}
 	return ready[rand.IntN(len(ready))], nil
 }
+
+type noEndpointError struct{ *apierrors.StatusError }
+
+func noEndpoint(format string, args ...any) error {
+	return noEndpointError{apierrors.NewServiceUnavailable(fmt.Sprintf(format, args...))}
+}
+
+// HasNoEndpoint tells the 503 of a Service that leads nowhere from that of one that could not be read.
+func HasNoEndpoint(err error) bool { return errors.As(err, new(noEndpointError)) }
 
 func readyEndpoints(slice *discoveryv1.EndpointSlice, portName string) []string {
 	i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool { return ptr.Deref(p.Name, "") == portName && p.Port != nil })

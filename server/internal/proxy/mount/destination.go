@@ -53,8 +53,11 @@ func (m *Mounts) Beside(workspaces destination.Finder) destination.Finder {
 		if parent == nil {
 			return nil
 		}
-		// What cannot be read is not found.
-		if workspace, _ := storage.Workspaces.Get(source.Snapshot(), parent.ID, "", name); isLive(workspace) {
+		workspace, err := storage.Workspaces.Get(source.Snapshot(), parent.ID, "", name)
+		if storage.IsUnavailable(err) { // whereas a damaged one is not found
+			return destination.Unknown(err)
+		}
+		if isLive(workspace) {
 			return &Destination{mounts: m, parent: parent.ID, workspace: workspace}
 		}
 		return nil
@@ -68,9 +71,11 @@ func (*Destination) Cluster() logicalcluster.Name { return "" }
 func (*Destination) APIs() *apiset.Set { return nil }
 
 // CanAccess asks for the verb access on the Workspace, and for the groups that a child in its place would require.
-func (s *Destination) CanAccess(_ context.Context, caller user.Info) bool {
-	return s.mounts.access.May(s.parent, caller, "access", storage.Workspaces.Resource(), s.workspace.Name) &&
-		authz.InGroupsOnMount(caller, s.workspace.Annotations[tenancy.RequiredGroupsAnnotation])
+func (s *Destination) CanAccess(_ context.Context, caller user.Info) (bool, error) {
+	if !authz.InGroupsOnMount(caller, s.workspace.Annotations[tenancy.RequiredGroupsAnnotation]) {
+		return false, nil
+	}
+	return s.mounts.access.May(s.parent, caller, "access", storage.Workspaces.Resource(), s.workspace.Name)
 }
 
 // Unusable says that warren serves nothing here itself; see [Destination.Serve].

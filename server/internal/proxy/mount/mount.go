@@ -85,7 +85,9 @@ func (m *Mounts) CheckCreate(ctx context.Context, workspace *tenancyv1alpha1.Wor
 	caller, _ := request.UserFrom(ctx)
 	if err := destination.From(ctx).Authorize(ctx, authorizer.AttributesRecord{
 		User: caller, ResourceRequest: true, Verb: "get", APIVersion: "v1", Resource: "secrets", Namespace: reference.Namespace, Name: reference.Name,
-	}); err != nil {
+	}); storage.IsUnavailable(err) {
+		return err
+	} else if err != nil {
 		return apierrors.NewForbidden(storage.Workspaces.Resource(), workspace.Name, fmt.Errorf("whoever creates a mount must be able to read its Secret: %w", err))
 	}
 	secret, err := storage.Secrets.Get(m.store, tenancy.ClusterFrom(ctx), reference.Namespace, reference.Name)
