@@ -153,12 +153,7 @@ func (s *Server) assembleHandler(context.Context) error {
 		Store: s.store, Directory: s.directory, Webhooks: webhooks, RBAC: p.kinds.Authorizer, Options: s.options.Admission,
 		Catalog: p.catalog, Structure: structure, MetaModels: customModels,
 	})
-	checks := registry.Checks{
-		Admission: admission.Chain{Shared: p.objects, Rules: rules, AuthorizeCreate: handler.AuthorizeCreate},
-		Authorizer: authorizer.AuthorizerFunc(func(context.Context, authorizer.Attributes) (authorizer.Decision, string, error) {
-			return authorizer.DecisionAllow, "", nil // Admission asks the same question next
-		}),
-	}
+	checks := registry.Checks{Admission: admission.Chain{Shared: p.objects, Rules: rules}, Authorizer: authorizer.AuthorizerFunc(handler.AuthorizeCreate)}
 	c := handler.Config{
 		Options: s.options, Version: versionInfo(), Store: s.store, Directory: s.directory, Authorizer: p.kinds.Authorizer,
 		Users: s.users, Accounts: p.kinds.Issuer, Audit: s.audit, Tracing: s.tracing, Metrics: s.metrics,

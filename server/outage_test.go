@@ -276,6 +276,14 @@ func TestWhatDependsOnAFailedReadGets503(t *testing.T) {
 		checkAllowed(t, check(t, limitedConsumer(t).As("alice"), http.MethodPost, reviews+"selfsubjectaccessreviews",
 			`{"spec":{"resourceAttributes":{"verb":"get","group":"farm.dev","resource":"cows"}}}`, http.StatusCreated))
 	})
+	t.Run("a service account's token", func(t *testing.T) {
+		const accounts = "/api/v1/namespaces/default/serviceaccounts"
+		tenant := o.NewTenant(t)
+		tenant.Create(t, accounts, `{"metadata":{"name":"lost"}}`)
+		token := tenant.Create(t, accounts+"/lost/token", `{"spec":{}}`).Field(t, "status", "token")
+		check(t, tenant.WithToken(token), http.MethodGet, "/apis", nil, http.StatusOK)
+		check(t, tenant.Client, http.MethodPost, "/apis/authentication.k8s.io/v1/tokenreviews", `{"spec":{"token":"`+token+`"}}`, http.StatusCreated)
+	})
 	t.Run("impersonation", func(t *testing.T) {
 		tenant := tenantOfAlice(t, "lost")
 		makeAdmin(t, tenant, "bob", "bob")

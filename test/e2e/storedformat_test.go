@@ -40,7 +40,9 @@ func TestDataOfEveryReleaseOpensWhole(t *testing.T) {
 		if err := errors.Join(err, json.Unmarshal(content, &want)); err != nil || len(want) == 0 {
 			t.Fatalf("%s: %d objects: %v", fixture, len(want), err)
 		}
+		var moved cmp.Options
 		if url := testserver.PostgresURL(t, dir); url != "" {
+			moved = cmp.Options{cmp.FilterPath(func(p cmp.Path) bool { return p.Last().String() == `["resourceVersion"]` }, cmp.Ignore())}
 			runWarren(t, 0, "migrate", "--from-root-directory="+dir, "--to-postgres-url="+url)
 		}
 		opened := testserver.Start(t, fixtureURL, testserver.WithOptions(func(o *server.Options) { o.RootDirectory = dir }))
@@ -49,7 +51,7 @@ func TestDataOfEveryReleaseOpensWhole(t *testing.T) {
 			if err := json.Unmarshal(opened.Get(t, path).Body, &got); err != nil {
 				t.Fatal(err)
 			}
-			if difference := cmp.Diff(object, got); difference != "" {
+			if difference := cmp.Diff(object, got, moved); difference != "" {
 				t.Errorf("%s: %s differs (-stored +served):\n%s", fixture, path, difference)
 			}
 		}

@@ -10,8 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/admission"
-	"k8s.io/apiserver/pkg/authorization/authorizer"
-	endpoints "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/bounds"
@@ -22,9 +20,6 @@ import (
 type Chain struct {
 	objectstore.Shared
 	Rules *Rules
-	// AuthorizeCreate decides an update or a patch that turns out to be a create.
-	// The stock handlers could ask too, but would turn a failure to decide into a 500.
-	AuthorizeCreate func(context.Context, authorizer.Attributes) error
 }
 
 var (
@@ -99,13 +94,6 @@ func (c Chain) Validate(ctx context.Context, request admission.Attributes, objec
 	w, err := c.Rules.newWrite(ctx, request, false)
 	if err != nil {
 		return err
-	}
-	if info, ok := endpoints.RequestInfoFrom(ctx); ok && info.Verb != "create" && request.GetOperation() == admission.Create {
-		question := w.question("create")
-		question.APIVersion = request.GetResource().Version
-		if err := c.AuthorizeCreate(ctx, question); err != nil {
-			return err
-		}
 	}
 	if err := w.checkLeaving(ctx); err != nil {
 		return err

@@ -135,7 +135,7 @@ func (m *Methods) Require(next, failed http.Handler, accounts authenticator.Toke
 	all := union.New(certified, bearertoken.New(tokens), websocket.NewProtocolAuthenticator(tokens))
 	authenticating := filters.WithAuthentication(next, group.NewAuthenticatedGroupAdder(quietly(all)), failed, nil, m.proxyHeaders)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		authenticating.ServeHTTP(w, r.WithContext(authz.WithRechecks(r.Context())))
+		authenticating.ServeHTTP(w, r.WithContext(authz.WithSignIn(r.Context())))
 	})
 }
 

@@ -53,7 +53,7 @@ func (h *Handler) router() *mux.Router {
 // front finds out where a request goes, what it asks and who sent it. A request meets the filters from the top down.
 func (h *Handler) front() []filter {
 	resolver := tenancy.Resolver{Serves: servedAnywhere}
-	unauthorized := h.Audit.RecordFailures(refusing(requireCurrentData)(filters.Unauthorized(scheme.Codecs)))
+	unauthorized := h.Audit.RecordFailures(chain([]filter{refusing(requireCurrentData), refusing(requireVerdict)}, filters.Unauthorized(scheme.Codecs).ServeHTTP))
 	return []filter{
 		filters.WithRequestReceivedTimestamp,
 		filters.WithAuditInit,

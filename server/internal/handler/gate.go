@@ -21,6 +21,11 @@ import (
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
+// requireVerdict keeps a 401 from a client whose credentials may well be good.
+func requireVerdict(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	return passUnless(authz.Undecided(r.Context()), w, r, next)
+}
+
 func (h *Handler) requireService(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 	if h.finders[tenancy.AddressFrom(r.Context()).Service] == nil {
 		return status.Unsupported("nothing is served at %s; workspaces are below /clusters/, as in /clusters/root/, exports below /services/apiexport/, "+
@@ -150,12 +155,17 @@ func (a asStored) GetAPIGroup() string { return tenancy.RuleGroup(a.resource.Gro
 
 func (a asStored) GetResource() string { return a.resource.Resource }
 
-// AuthorizeCreate decides an update or a patch that turns out to be a create.
-func AuthorizeCreate(ctx context.Context, attributes authorizer.Attributes) error {
+// AuthorizeCreate is what a stock handler asks when an update turns out to be a create.
+func AuthorizeCreate(ctx context.Context, attributes authorizer.Attributes) (authorizer.Decision, string, error) {
 	at := destination.From(ctx)
 	resource := at.APIs().Find(schema.GroupVersionResource{Group: attributes.GetAPIGroup(), Version: attributes.GetAPIVersion(), Resource: attributes.GetResource()})
 	if resource == nil || !slices.Contains(resource.Verbs, attributes.GetVerb()) {
-		return authz.Refuse(attributes, "that verb is not offered here")
+		return authorizer.DecisionDeny, "that verb is not offered here", nil
 	}
-	return at.Authorize(ctx, asStored{attributes, resource})
+	if err := at.Authorize(ctx, asStored{attributes, resource}); apierrors.IsForbidden(err) {
+		return authorizer.DecisionDeny, err.Error(), nil
+	} else if err != nil {
+		return authorizer.DecisionDeny, "", err
+	}
+	return authorizer.DecisionAllow, "", nil
 }

@@ -28,11 +28,14 @@ func (i *Issuer) TokenReviews(tokens authenticator.Token) registry.API {
 			if len(audiences) == 0 {
 				audiences = i.options.APIAudiences
 			}
+			ctx = authz.WithSignIn(ctx) // of the token, and not of the reviewer
 			answer, ok, err := tokens.AuthenticateToken(authenticator.WithAudiences(ctx, audiences), review.Spec.Token)
 			review.Status = authenticationv1.TokenReviewStatus{Authenticated: ok}
 			switch {
 			case ok:
 				review.Status.User, review.Status.Audiences = asKnownIn(tenancy.ClusterFrom(ctx), answer.User), answer.Audiences
+			case authz.Undecided(ctx) != nil:
+				return nil, authz.Undecided(ctx)
 			case err != nil:
 				review.Status.Error = err.Error()
 			default:

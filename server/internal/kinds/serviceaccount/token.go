@@ -143,13 +143,17 @@ func (i *Issuer) AuthenticateToken(ctx context.Context, token string) (*authenti
 		return nil, false, fmt.Errorf("the service account token is not meant for any of the audiences %q", []string(wanted))
 	}
 	if err := i.checkAlive(token, c); err != nil {
+		if storage.IsUnavailable(err) {
+			authz.LeaveUndecided(ctx, err)
+		}
 		return nil, false, err
 	}
 	authz.OnRecheck(ctx, func() error {
-		if err := i.checkAlive(token, c); err != nil {
+		err := i.checkAlive(token, c)
+		if err != nil && !storage.IsUnavailable(err) {
 			return apierrors.NewUnauthorized(err.Error())
 		}
-		return nil
+		return err
 	})
 	return &authenticator.Response{Audiences: audiences, User: &user.DefaultInfo{
 		Name:   names.MakeUsername(c.Holder.Namespace, c.Holder.Account.Name),
