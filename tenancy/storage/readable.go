@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"path"
-	"reflect"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -43,7 +41,10 @@ func (e *UnreadableError) Status() metav1.Status {
 }
 
 // IsUnreadable reports whether an error is an [UnreadableError].
-func IsUnreadable(err error) bool { return errors.As(err, new(*UnreadableError)) }
+func IsUnreadable(err error) bool {
+	_, is := errors.AsType[*UnreadableError](err)
+	return is
+}
 
 // Read gives a record's value to decode, which must start afresh each time. If
 // that fails it tries again without the managedFields, which an object can do
@@ -107,37 +108,6 @@ func (r *Record) Unreadable() bool { return r.is(unreadable) }
 
 // Damaged counts the stored values that have been found damaged since the start.
 func (s *Store) Damaged() int64 { return s.damaged.Load() }
-
-// AsClientsSee returns the shape of the JSON that clients get for a stored value,
-// or why they could not parse it. Protobuf holds more than JSON can, such as the
-// year 10000, and a custom object's metadata is parsed more strictly than the rest.
-func AsClientsSee(value []byte, decoded runtime.Object) (bounds.Shape, error) {
-	var err error
-	if _, custom := decoded.(runtime.Unstructured); custom {
-		err = utiljson.Unmarshal(value, &metav1.PartialObjectMetadata{})
-	} else if !isJSON(value) {
-		if value, err = json.Marshal(withoutPayload(decoded)); err == nil {
-			err = utiljson.Unmarshal(value, reflect.New(reflect.TypeOf(decoded).Elem()).Interface())
-		}
-	}
-	return bounds.Measure(value), err
-}
-
-// withoutPayload leaves out flat maps of text or bytes. They are most of
-// their object, but always parse, and nest no deeper than its metadata.
-func withoutPayload(object runtime.Object) runtime.Object {
-	switch whole := object.(type) {
-	case *corev1.ConfigMap:
-		rest := *whole
-		rest.Data, rest.BinaryData = nil, nil
-		return &rest
-	case *corev1.Secret:
-		rest := *whole
-		rest.Data = nil
-		return &rest
-	}
-	return object
-}
 
 func withoutManagedFields(value []byte) ([]byte, error) {
 	var object struct {

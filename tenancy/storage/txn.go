@@ -60,6 +60,22 @@ func (s *Store) Do(ctx context.Context, build func(*Txn) error) (int64, error) {
 	}
 }
 
+type idleKey struct{}
+
+// WithIdleSignal has idle called when a request begins to wait for a commit that
+// goes over the network, and is too small to hold up those that come after it.
+func WithIdleSignal(ctx context.Context, idle func()) context.Context {
+	return context.WithValue(ctx, idleKey{}, idle)
+}
+
+func (t *Txn) isSmall() bool {
+	room := 32 << 10
+	for _, write := range t.writes {
+		room -= len(write.Value)
+	}
+	return room >= 0
+}
+
 // commitAndApply returns once the mirror shows the outcome: the Txn's writes, or those that it lost to.
 func (s *Store) commitAndApply(ctx context.Context, txn *Txn) (backend.Outcome, error) {
 	ctx, cancel := s.bounded(ctx)
@@ -67,6 +83,9 @@ func (s *Store) commitAndApply(ctx context.Context, txn *Txn) (backend.Outcome, 
 	ctx, span := trace.SpanFromContext(ctx).TracerProvider().Tracer("warren").Start(ctx, "commit")
 	defer span.End()
 	defer prometheus.NewTimer(s.metrics.commits).ObserveDuration()
+	if idle, ok := ctx.Value(idleKey{}).(func()); ok && s.options.Shared && txn.isSmall() {
+		idle()
+	}
 	outcome, err := txn.commit(ctx)
 	if err != nil {
 		return outcome, err

@@ -347,7 +347,9 @@ func matrixCheckServer(t *testing.T, tree matrixTree) {
 		}
 	}
 	for path, public := range matrixServerRoutes {
-		tree.server.Get(t, path).Expect(t, http.StatusOK)
+		if path != "/snapshot" || tree.server.Options.PostgresURL == "" { // a replica has none to give
+			tree.server.Get(t, path).Expect(t, http.StatusOK)
+		}
 		for caller, token := range tree.tokens {
 			want := http.StatusForbidden
 			if public {

@@ -21,6 +21,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 // maxSelectorBytes bounds what a list costs, as every term is tried on every object.
@@ -127,7 +128,10 @@ func (l *limits) inTurn(w http.ResponseWriter, r *http.Request, next http.Handle
 		next.ServeHTTP(w, r)
 		return nil
 	case own == l.requests:
-		return l.queue.Run(r.Context(), fairness.Request{Tenant: tenant, Open: open, Reads: r.Method == http.MethodGet}, func() error {
+		return l.queue.Run(r.Context(), fairness.Request{Tenant: tenant, Open: open, Reads: r.Method == http.MethodGet}, func(idle func()) error {
+			if r.Method != http.MethodGet {
+				r = r.WithContext(storage.WithIdleSignal(r.Context(), idle))
+			}
 			next.ServeHTTP(w, r)
 			return nil
 		})

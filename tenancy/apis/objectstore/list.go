@@ -119,6 +119,8 @@ func setItems(list runtime.Object, objects []runtime.Object) error {
 type page struct {
 	selection
 	answer *answer
+	// weighed is about how many records there are to look at.
+	weighed int
 
 	records []*storage.Record
 	// The first chunk of them is read at once, as JSON or as objects, so that a short list fails before it begins.
@@ -131,13 +133,13 @@ type page struct {
 
 // weigh says about how much memory the list will take.
 func (p *page) weigh(snapshot *storage.Snapshot, keys storage.Range) int {
-	var bytes, count int
+	var bytes int
 	for record := range snapshot.Scan(keys) {
-		bytes, count = bytes+p.storage.sizeOf(record)+bytesPerItem, count+1
+		bytes, p.weighed = bytes+p.storage.sizeOf(record)+bytesPerItem, p.weighed+1
 		if bytes > chunkBytes && p.answer != nil { // or else it is not streamed
 			return bytes*p.growth() + snapshot.Count(keys)*bytesPerRecord
 		}
-		if int64(count) == p.predicate.Limit && p.all() {
+		if int64(p.weighed) == p.predicate.Limit && p.all() {
 			break
 		}
 	}
@@ -153,8 +155,8 @@ func (p *page) growth() int {
 
 // fill takes records until the page is full, and reports whether it left any.
 func (p *page) fill(ctx context.Context, records iter.Seq2[*storage.Record, error], granted *consentAt) (more bool, err error) {
-	var batch []*storage.Record
-	var consents []consent
+	batch, consents := make([]*storage.Record, 0, min(p.weighed, recordsAtOnce)), make([]consent, 0, min(p.weighed, recordsAtOnce))
+	p.records = make([]*storage.Record, 0, cap(batch))
 	// With a limit, no more are read than could be needed.
 	room := func() int {
 		if p.predicate.Limit > 0 {

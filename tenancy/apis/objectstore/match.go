@@ -60,10 +60,10 @@ func (s *Storage) selecting(ctx context.Context, t location, predicate apistorag
 }
 
 // all reports whether it has every object in its range, which then need not be decoded to tell.
-func (s selection) all() bool { return s.Filter == nil && s.predicate.Empty() }
+func (s *selection) all() bool { return s.Filter == nil && s.predicate.Empty() }
 
 // reaches reports whether a record, which may be nil, is worth looking into.
-func (s selection) reaches(record *storage.Record, by consent) bool {
+func (s *selection) reaches(record *storage.Record, by consent) bool {
 	return record != nil && s.covers(record.Key) && !slices.ContainsFunc(by, func(bindings []*tenancy.Binding) bool { return !s.enters(bindings) })
 }
 
@@ -73,7 +73,7 @@ type attributes struct {
 	fields fields.Set
 }
 
-func (s selection) attributesOf(object runtime.Object) (found attributes, bytes int, err error) {
+func (s *selection) attributesOf(object runtime.Object) (found attributes, bytes int, err error) {
 	if found.labels = object.(metav1.Object).GetLabels(); s.predicate.GetAttrs != nil {
 		found.labels, found.fields, err = s.predicate.GetAttrs(object)
 	}
@@ -89,10 +89,15 @@ func (s selection) attributesOf(object runtime.Object) (found attributes, bytes 
 
 // match reports whether the selection has a record that it reaches. It returns the object too, if it had to
 // decode that. A damaged record that would match gives an error, which names it, and so is for no one else.
-func (s selection) match(record *storage.Record, by consent) (matches bool, object runtime.Object, err error) {
+func (s *selection) match(record *storage.Record, by consent) (matches bool, object runtime.Object, err error) {
 	if s.all() {
 		return true, nil, nil
 	}
+	return s.examine(record, by)
+}
+
+// examine stands apart from match because its variables are on the heap.
+func (s *selection) examine(record *storage.Record, by consent) (matches bool, object runtime.Object, err error) {
 	decoded := func() (runtime.Object, error) {
 		if object == nil && err == nil {
 			if object, err = s.storage.decode(record); err != nil {

@@ -41,13 +41,15 @@ func (d *Directory) GuardCreate(txn *storage.Txn, place storage.Place) error {
 	if place.Namespace == "" {
 		return nil
 	}
-	namespace, err := storage.Namespaces.Get(txn, place.Cluster, "", place.Namespace)
-	switch {
-	case err != nil:
-		return err
-	case namespace == nil:
+	record := txn.Get(storage.Namespaces.Key(place.Cluster, "", place.Namespace))
+	if record == nil {
 		return apierrors.NewNotFound(storage.Namespaces.Resource(), place.Namespace)
-	case namespace.DeletionTimestamp != nil:
+	}
+	terminating, err := storage.Derive(record, storage.Form{Name: "terminating"}, func() (bool, int, error) {
+		namespace, err := storage.Namespaces.Decode(record)
+		return err == nil && namespace.DeletionTimestamp != nil, 0, err
+	})
+	if terminating {
 		refusal := refuse("namespace %s is being terminated and takes no new content", place.Namespace)
 		// Controllers look for this cause to stop retrying.
 		refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{
@@ -55,7 +57,7 @@ func (d *Directory) GuardCreate(txn *storage.Txn, place storage.Place) error {
 		}}
 		return refusal
 	}
-	return nil
+	return err
 }
 
 // Takes is GuardCreate for the server's own objects, which it does without where there is no room.

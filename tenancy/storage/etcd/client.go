@@ -1,7 +1,6 @@
 package etcd
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +20,9 @@ import (
 // cluster is the part of a backend that the embedded and an external etcd have in common.
 type cluster struct {
 	client *clientv3.Client
-	leases leases
+	// transact sends a transaction as it is. The client's builder would copy each part of it twice.
+	transact func(context.Context, *etcdserverpb.TxnRequest) (*etcdserverpb.TxnResponse, error)
+	leases   leases
 }
 
 func (*cluster) String() string { return "etcd" }
@@ -74,30 +75,28 @@ func (c *cluster) Commit(ctx context.Context, transaction backend.Transaction) (
 }
 
 func (c *cluster) commit(ctx context.Context, transaction backend.Transaction) (backend.Outcome, error) {
-	conditions := make([]clientv3.Cmp, 0, len(transaction.Expected)+len(transaction.Unchanged))
+	request := &etcdserverpb.TxnRequest{}
+	compare := func(key, end string, result etcdserverpb.Compare_CompareResult, revision int64) {
+		request.Compare = append(request.Compare, &etcdserverpb.Compare{
+			Key: []byte(key), RangeEnd: bytesOrNil(end), Target: etcdserverpb.Compare_MOD, Result: result, TargetUnion: &etcdserverpb.Compare_ModRevision{ModRevision: revision},
+		})
+	}
 	for key, revision := range transaction.Expected {
-		conditions = append(conditions, clientv3.Compare(clientv3.ModRevision(key), "=", revision))
+		compare(key, "", etcdserverpb.Compare_EQUAL, revision)
 	}
 	for _, prefix := range transaction.Unchanged {
-		conditions = append(conditions, clientv3.Compare(clientv3.ModRevision(prefix), "<", transaction.Since+1).WithPrefix())
+		compare(prefix, backend.PrefixEnd(prefix), etcdserverpb.Compare_LESS, transaction.Since+1)
 	}
-	ops := make([]clientv3.Op, len(transaction.Writes))
-	for i, write := range transaction.Writes {
-		switch {
-		case write.Value == nil:
-			ops[i] = clientv3.OpDelete(write.Key)
-		case write.TTL == backend.SameExpiry:
-			ops[i] = clientv3.OpPut(write.Key, string(write.Value), clientv3.WithIgnoreLease())
-		default:
-			lease, err := c.leases.get(ctx, c.client, write.TTL)
-			if err != nil {
-				return backend.Outcome{}, err
-			}
-			ops[i] = clientv3.OpPut(write.Key, string(write.Value), clientv3.WithLease(lease))
+	for _, write := range transaction.Writes {
+		operation, err := c.operationFor(ctx, write)
+		if err != nil {
+			return backend.Outcome{}, err
 		}
+		request.Success = append(request.Success, operation)
 	}
-	reply, err := ask(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
-		return c.client.Txn(ctx).If(conditions...).Then(ops...).Commit()
+	reply, err := ask(ctx, func(ctx context.Context) (*etcdserverpb.TxnResponse, error) {
+		reply, err := c.transact(ctx, request)
+		return reply, clientv3.ContextError(ctx, err)
 	})
 	if err != nil {
 		return backend.Outcome{}, err
@@ -105,35 +104,25 @@ func (c *cluster) commit(ctx context.Context, transaction backend.Transaction) (
 	return backend.Outcome{Committed: reply.Succeeded, Revision: reply.Header.Revision}, nil
 }
 
+// bytesOrNil is for a range's end, which means "to the last key" if it is empty but not nil.
+func bytesOrNil(text string) []byte {
+	if text == "" {
+		return nil
+	}
+	return []byte(text)
+}
+
+func (c *cluster) operationFor(ctx context.Context, write backend.Write) (*etcdserverpb.RequestOp, error) {
+	if write.Value == nil {
+		return &etcdserverpb.RequestOp{Request: &etcdserverpb.RequestOp_RequestDeleteRange{RequestDeleteRange: &etcdserverpb.DeleteRangeRequest{Key: []byte(write.Key)}}}, nil
+	}
+	lease, err := c.leases.get(ctx, c.client, max(write.TTL, 0))
+	put := &etcdserverpb.PutRequest{Key: []byte(write.Key), Value: write.Value, Lease: int64(lease), IgnoreLease: write.TTL == backend.SameExpiry}
+	return &etcdserverpb.RequestOp{Request: &etcdserverpb.RequestOp_RequestPut{RequestPut: put}}, err
+}
+
 func entryOf(kv *mvccpb.KeyValue) backend.Entry {
 	return backend.Entry{Key: string(kv.Key), Value: kv.Value, Revision: kv.ModRevision, Deleted: kv.Version == 0}
-}
-
-// follow is [backend.Backend.Follow] on a stream of watches.
-func follow(ctx context.Context, watcher clientv3.Watcher, after int64, apply func([]backend.Revision) error) error {
-	// A member that has lost its cluster ends the watch, which can then move to another.
-	watching, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
-	defer cancel()
-	for reply := range watcher.Watch(watching, backend.Prefix, clientv3.WithPrefix(), clientv3.WithRev(after+1), clientv3.WithFragment()) {
-		if err := reply.Err(); err != nil {
-			return classify(err)
-		}
-		var revisions []backend.Revision
-		if reply.IsProgressNotify() {
-			revisions = []backend.Revision{{Number: reply.Header.Revision}}
-		}
-		for _, event := range reply.Events { // etcd never splits a revision between replies
-			revisions = backend.AddEntry(revisions, entryOf(event.Kv))
-		}
-		if err := apply(revisions); err != nil {
-			return err
-		}
-	}
-	return cmp.Or(ctx.Err(), backend.ErrUnavailable)
-}
-
-func askForProgress(ctx context.Context, watcher clientv3.Watcher) {
-	_ = watcher.RequestProgress(clientv3.WithRequireLeader(ctx)) // it is asked again if this comes to nothing
 }
 
 // Compact is as in [backend.Backend].

@@ -8,6 +8,7 @@ import (
 	"io"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"google.golang.org/protobuf/proto"
@@ -22,6 +23,8 @@ const (
 	keysAtOnce, revisionsAtOnce = 16, 16
 	pageBytes                   = 4 << 20
 )
+
+var errStopped = fmt.Errorf("%w: it has stopped", backend.ErrUnavailable)
 
 var _ backend.Backend = (*Embedded)(nil)
 
@@ -68,7 +71,7 @@ func (e *Embedded) Read(ctx context.Context, versions []backend.Version) ([]back
 func (e *Embedded) Latest(context.Context) (int64, error) {
 	select {
 	case <-e.member.Server.StoppingNotify():
-		return 0, fmt.Errorf("%w: it has stopped", backend.ErrUnavailable)
+		return 0, errStopped
 	default:
 		return e.member.Server.KV().Rev(), nil
 	}
@@ -87,11 +90,34 @@ func (e *Embedded) Follow(ctx context.Context, after int64, apply func([]backend
 		}
 		after = last
 	}
-	return follow(ctx, e.client.Watcher, after, apply)
+	stream := e.member.Server.Watchable().NewWatchStream()
+	defer stream.Close()
+	if _, err := stream.Watch(ctx, clientv3.AutoWatchID, []byte(backend.Prefix), []byte(backend.PrefixEnd(backend.Prefix)), after+1); err != nil {
+		return err
+	}
+	for {
+		select {
+		case reply := <-stream.Chan():
+			if reply.CompactRevision != 0 {
+				return backend.ErrCompacted
+			}
+			var revisions []backend.Revision
+			for _, event := range reply.Events {
+				revisions = backend.AddEntry(revisions, entryOf(event.Kv))
+			}
+			if err := apply(revisions); err != nil {
+				return err
+			}
+		case <-e.member.Server.StoppingNotify():
+			return errStopped
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
-// Hurry is as in [backend.Backend].
-func (e *Embedded) Hurry(ctx context.Context) { askForProgress(ctx, e.client.Watcher) }
+// Hurry does nothing, as no other program writes here.
+func (*Embedded) Hurry(context.Context) {}
 
 // revisions returns those after one, up to and with the last.
 func (e *Embedded) revisions(after, last int64) (revisions []backend.Revision, err error) {

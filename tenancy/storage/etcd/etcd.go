@@ -14,11 +14,11 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
@@ -56,7 +56,7 @@ func Start(ctx context.Context, dir string, quotaBytes int64) (*Embedded, error)
 		return nil, fmt.Errorf("cannot start etcd in %q: %w", dir, explainStart(dir, err))
 	}
 	client := v3client.New(member.Server)
-	e := &Embedded{cluster: cluster{client: client}, member: member, quotaBytes: quotaBytes}
+	e := &Embedded{cluster: cluster{client: client, transact: v3rpc.NewKVServer(member.Server).Txn}, member: member, quotaBytes: quotaBytes}
 	if len(member.Server.Alarms()) > 0 { // from a release that let etcd keep the quota
 		if err := e.disarm(ctx); err != nil {
 			e.Close()
@@ -145,9 +145,6 @@ func memberConfig(dir string, logger *zap.Logger) *embed.Config {
 	c.QuotaBackendBytes = -1
 	c.MaxRequestBytes = maxRequestBytes
 	c.MaxTxnOps = 1024
-
-	// An idle watch must hear of new revisions before its own is compacted away.
-	c.WatchProgressNotifyInterval = 5 * time.Second
 	return c
 }
 

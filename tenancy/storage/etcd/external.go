@@ -83,7 +83,11 @@ func Connect(ctx context.Context, options config.Replica) (*External, error) {
 		_ = client.Close() // it has no connection to lose
 		return nil, fmt.Errorf("etcd at %s does not answer: %w", strings.Join(options.EtcdServers, ", "), err)
 	}
-	return &External{cluster: cluster{client: client}}, nil
+	keys := clientv3.RetryKVClient(client)
+	transact := func(ctx context.Context, request *etcdserverpb.TxnRequest) (*etcdserverpb.TxnResponse, error) {
+		return keys.Txn(ctx, request, grpc.WaitForReady(true), grpc.MaxCallSendMsgSize(settings.MaxCallSendMsgSize))
+	}
+	return &External{cluster: cluster{client: client, transact: transact}}, nil
 }
 
 // Close is as in [backend.Backend].
@@ -158,6 +162,33 @@ func (e *External) Follow(ctx context.Context, after int64, apply func([]backend
 		wait.UntilWithContext(ctx, func(ctx context.Context) { askForProgress(ctx, watcher) }, progressInterval)
 	})
 	return follow(ctx, watcher, after, apply)
+}
+
+// follow is [backend.Backend.Follow] on a stream of watches.
+func follow(ctx context.Context, watcher clientv3.Watcher, after int64, apply func([]backend.Revision) error) error {
+	// A member that has lost its cluster ends the watch, which can then move to another.
+	watching, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
+	defer cancel()
+	for reply := range watcher.Watch(watching, backend.Prefix, clientv3.WithPrefix(), clientv3.WithRev(after+1), clientv3.WithFragment()) {
+		if err := reply.Err(); err != nil {
+			return classify(err)
+		}
+		var revisions []backend.Revision
+		if reply.IsProgressNotify() {
+			revisions = []backend.Revision{{Number: reply.Header.Revision}}
+		}
+		for _, event := range reply.Events { // etcd never splits a revision between replies
+			revisions = backend.AddEntry(revisions, entryOf(event.Kv))
+		}
+		if err := apply(revisions); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(ctx.Err(), backend.ErrUnavailable)
+}
+
+func askForProgress(ctx context.Context, watcher clientv3.Watcher) {
+	_ = watcher.RequestProgress(clientv3.WithRequireLeader(ctx)) // it is asked again if this comes to nothing
 }
 
 // Hurry is as in [backend.Backend].

@@ -8,6 +8,7 @@ import (
 	"hash/maphash"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -35,7 +36,9 @@ const (
 	// seatTime is how long a request counts against the seats. By then it is likely to be
 	// waiting, for a webhook or a slow client, and must not keep others out.
 	seatTime = 50 * time.Millisecond
-	maxWait  = 15 * time.Second
+	// maxIdle is how many requests can have given up their seats before that, to wait for the database.
+	maxIdle = 64
+	maxWait = 15 * time.Second
 
 	retryAfterSeconds = 1
 )
@@ -50,6 +53,7 @@ type Queue struct {
 
 	// narrow and wide are the seats that one request takes.
 	narrow, wide int
+	idle         atomic.Int64
 
 	mu    sync.Mutex
 	seats int
@@ -88,8 +92,9 @@ type Request struct {
 	Reads bool
 }
 
-// Run calls serve when it is a request's turn, or else refuses the request.
-func (q *Queue) Run(ctx context.Context, r Request, serve func() error) error {
+// Run calls serve when it is a request's turn, or else refuses the request. serve may call idle when it
+// begins to wait, so that others run meanwhile and more writes share a commit. A flood that must give way keeps its seats.
+func (q *Queue) Run(ctx context.Context, r Request, serve func(idle func()) error) error {
 	seats, rest := q.terms(r)
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
@@ -100,16 +105,13 @@ func (q *Queue) Run(ctx context.Context, r Request, serve func() error) error {
 	if request, _ := q.set.StartRequest(ctx, &flowrequest.WorkEstimate{InitialSeats: uint64(seats)}, maphash.String(q.seed, r.Tenant), "", "", nil, nil, nil); request != nil {
 		request.Finish(func() {
 			// The library cannot take a seat back, so a slow request is made up for with more.
-			overdue := time.AfterFunc(seatTime, func() { q.addSeats(+seats) })
-			defer func() {
-				if !overdue.Stop() {
-					q.addSeats(-seats)
-				}
-			}()
+			t := &turn{queue: q, seats: seats}
+			t.overdue = time.AfterFunc(seatTime, func() { q.addSeats(+seats) })
+			defer t.end()
 			time.Sleep(rest)
 			q.metrics.waiting.Dec()
 			q.metrics.waits.Observe(time.Since(arrived).Seconds())
-			served, err = true, serve()
+			served, err = true, serve(t.idle)
 		})
 	}
 	if !served {
@@ -120,11 +122,42 @@ func (q *Queue) Run(ctx context.Context, r Request, serve func() error) error {
 	return err
 }
 
+// turn is a request that is being served.
+type turn struct {
+	queue   *Queue
+	seats   int
+	overdue *time.Timer
+	// mu is needed because a write that has timed out goes on after its turn.
+	mu     sync.Mutex
+	isIdle bool
+}
+
+func (t *turn) idle() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if q := t.queue; t.seats == q.narrow && q.idle.Load() < maxIdle && t.overdue.Stop() {
+		t.isIdle = true
+		q.idle.Add(1)
+		q.addSeats(+t.seats)
+	}
+}
+
+func (t *turn) end() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.isIdle {
+		t.queue.idle.Add(-1)
+	}
+	if !t.overdue.Stop() {
+		t.queue.addSeats(-t.seats)
+	}
+}
+
 // Start is [Queue.Run] for a request that stays open, whose turn lasts until it calls started.
 func (q *Queue) Start(ctx context.Context, r Request) (started func(), err error) {
 	turn, over := make(chan error, 2), make(chan struct{})
 	go func() {
-		turn <- q.Run(ctx, r, func() error {
+		turn <- q.Run(ctx, r, func(func()) error {
 			turn <- nil
 			<-over
 			return nil

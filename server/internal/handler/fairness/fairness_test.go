@@ -20,7 +20,7 @@ func startLoad(t *testing.T, q *Queue, r Request, n int) *load {
 	var requests sync.WaitGroup
 	for range n {
 		requests.Go(func() {
-			_ = q.Run(t.Context(), r, func() error { // those still queued when the test ends are refused
+			_ = q.Run(t.Context(), r, func(func()) error { // those still queued when the test ends are refused
 				l.started.Add(1)
 				select {
 				case <-l.letGo:
@@ -138,4 +138,45 @@ func TestAQuietTenantOvertakesAFlood(t *testing.T) {
 			finishOne()
 		}
 	})
+}
+
+func TestRequestsThatWaitForTheDatabaseLetABoundedNumberOfOthersRun(t *testing.T) {
+	cpus := runtime.GOMAXPROCS(0)
+	for name, tc := range map[string]struct {
+		earlier string
+		want    int
+	}{
+		"a flood alone":          {"flood", seatsPerCPU*cpus + maxIdle},
+		"a flood beside another": {"quiet", max(cpus-1, 1)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				q, letGo := newQueue(t), make(chan struct{})
+				_ = q.Run(t.Context(), Request{Tenant: tc.earlier}, func(func()) error { return nil }) // an empty queue refuses nothing
+				var started atomic.Int64
+				var requests sync.WaitGroup
+				for range 3 * tc.want {
+					requests.Go(func() {
+						_ = q.Run(t.Context(), Request{Tenant: "flood", Open: crowd + 1}, func(idle func()) error { // likewise
+							started.Add(1)
+							idle()
+							idle() // as for a second attempt
+							<-letGo
+							return nil
+						})
+					})
+					synctest.Wait()
+				}
+				time.Sleep(2 * restTime)
+				if got := started.Load(); got != int64(tc.want) {
+					t.Errorf("%d run at once, want %d", got, tc.want)
+				}
+				close(letGo)
+				requests.Wait()
+				if q.seats != q.narrow*q.wide || q.idle.Load() != 0 {
+					t.Errorf("afterwards there are %d seats, and %d are idle", q.seats, q.idle.Load())
+				}
+			})
+		})
+	}
 }

@@ -323,6 +323,7 @@ func oneLeads(s subject) {
 }
 
 func spaceIsReclaimed(s subject) {
+	first := s.commit(put("large", "small"))
 	var last int64
 	for range 20 {
 		value := make([]byte, 500<<10)
@@ -330,7 +331,7 @@ func spaceIsReclaimed(s subject) {
 		last = s.commit(backend.Write{Key: backend.Prefix + "large", Value: value})
 	}
 	last = max(last, s.commit(put("large", "small")))
-	s.must(s.db.Compact(s.ctx, 1)) // so that a database which counts its size late has done so
+	s.must(s.db.Compact(s.ctx, first)) // so that a database which counts its size late has done so
 	before, after, err := backend.Reclaim(s.ctx, s.db, last)
 	if s.must(err); before < 5<<20 || after > before/4 {
 		s.Errorf("the database has gone from %d bytes to %d", before, after)
