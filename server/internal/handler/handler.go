@@ -77,9 +77,7 @@ func New(c Config) (*Handler, error) {
 		return nil, err
 	}
 	h := &Handler{Config: c, documents: openapi.NewDocuments(c.Version), requests: telemetry.NewRequests(c.Metrics, c.Directory, isLongRunning)}
-	if h.limits, err = newLimits(c.Options.Limits, c.Directory, c.Metrics); err != nil {
-		return nil, err
-	}
+	h.limits = newLimits(c.Options.Limits, c.Directory, c.Metrics)
 	telemetry.RegisterCache(c.Metrics, "documents", h.documents)
 	lifecycles := virtual.Lifecycles(c.Directory, c.Authorizer)
 	h.finders = map[tenancy.Service]destination.Finder{

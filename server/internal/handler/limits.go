@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"math"
 	"net/http"
 	"strings"
 	"sync"
@@ -41,9 +40,9 @@ type limits struct {
 	answers, events *fairness.Budget
 }
 
-func newLimits(options config.Limits, index *directory.Directory, registry prometheus.Registerer) (l *limits, err error) {
+func newLimits(options config.Limits, index *directory.Directory, registry prometheus.Registerer) *limits {
 	metrics := fairness.NewMetrics(registry)
-	l = &limits{
+	l := &limits{
 		Limits: options, directory: index,
 		requests: fairness.NewCap(metrics, "requests queued or running", "--max-requests-per-workspace", options.MaxRequestsPerWorkspace),
 		watches:  fairness.NewCap(metrics, "open watches", "--max-watches-per-workspace", options.MaxWatchesPerWorkspace),
@@ -57,9 +56,9 @@ func newLimits(options config.Limits, index *directory.Directory, registry prome
 		events:         fairness.NewBudget(options.MaxAnswerBytesInflight),
 	}
 	if !options.DisableFairness {
-		l.queue, err = fairness.NewQueue(metrics, math.MaxInt32) // the caps bound it
+		l.queue = fairness.NewQueue(metrics)
 	}
-	return l, err
+	return l
 }
 
 // tenantOf names whose share a request uses. A virtual workspace has its own, so that a
@@ -123,12 +122,15 @@ func (l *limits) inTurn(w http.ResponseWriter, r *http.Request, next http.Handle
 		return err
 	}
 	defer all.Release(tenant, 1, tree...)
+	if tree == nil {
+		tree = []string{tenant} // it takes turns with those below it
+	}
 	switch {
 	case l.queue == nil:
 		next.ServeHTTP(w, r)
 		return nil
 	case own == l.requests:
-		return l.queue.Run(r.Context(), fairness.Request{Tenant: tenant, Open: open, Reads: r.Method == http.MethodGet}, func(idle func()) error {
+		return l.queue.Run(r.Context(), fairness.Request{Tenant: tenant, Groups: tree, Open: open, Reads: r.Method == http.MethodGet}, func(idle func()) error {
 			if r.Method != http.MethodGet {
 				r = r.WithContext(storage.WithIdleSignal(r.Context(), idle))
 			}
@@ -137,7 +139,7 @@ func (l *limits) inTurn(w http.ResponseWriter, r *http.Request, next http.Handle
 		})
 	}
 	open, _ = l.starting.Take(tenant, 1) // it only counts
-	endTurn, err := l.queue.Start(r.Context(), fairness.Request{Tenant: tenant, Open: open, Reads: true})
+	endTurn, err := l.queue.Start(r.Context(), fairness.Request{Tenant: tenant, Groups: tree, Open: open, Reads: true})
 	started := sync.OnceFunc(func() {
 		endTurn()
 		l.starting.Release(tenant, 1)

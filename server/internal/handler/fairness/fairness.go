@@ -4,25 +4,18 @@
 package fairness
 
 import (
+	"container/list"
 	"context"
-	"hash/maphash"
 	"runtime"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apiserver/pkg/util/flowcontrol/fairqueuing"
-	"k8s.io/apiserver/pkg/util/flowcontrol/fairqueuing/eventclock"
-	"k8s.io/apiserver/pkg/util/flowcontrol/fairqueuing/queueset"
-	"k8s.io/apiserver/pkg/util/flowcontrol/metrics"
-	flowrequest "k8s.io/apiserver/pkg/util/flowcontrol/request"
 )
 
 const (
-	// Each tenant is dealt a few of the queues, so that two seldom share them all.
-	queues, handSize = 128, 3
 	// seatsPerCPU is low, because a request that is running competes with every
 	// other, and only one that is queued can be overtaken. Above one, it lets
 	// writes share a sync to disk.
@@ -43,157 +36,179 @@ const (
 	retryAfterSeconds = 1
 )
 
-// Queue orders requests.
+// Queue orders requests. Kubernetes' own hashes tenants into a fixed number of queues, so it cannot share by groups.
 type Queue struct {
-	set      fairqueuing.QueueSet
-	seed     maphash.Seed
 	metrics  Metrics
 	rejected prometheus.Counter
-	shape    fairqueuing.QueuingConfig
-
 	// narrow and wide are the seats that one request takes.
 	narrow, wide int
-	idle         atomic.Int64
 
-	mu    sync.Mutex
-	seats int
+	mu         sync.Mutex
+	free, idle int
+	all        queueShare
+	// seated has the turns that hold seats, oldest first. While another waits, the alarm is set for when that one is overdue.
+	seated list.List
+	alarm  *time.Timer
 	// The latest request that was not part of a flood.
 	calmTenant string
 	calmAt     time.Time
 }
 
-// NewQueue returns a Queue in which each tenant can have at least length requests waiting.
-func NewQueue(measured Metrics, length int) (*Queue, error) {
+// NewQueue returns a Queue of any length, as the caps on requests bound it.
+func NewQueue(metrics Metrics) *Queue {
 	// Go reads the network promptly only while a CPU is idle, and a request that has
-	// not been read cannot overtake. So wide requests run on all CPUs but one. They must
-	// fill the seats exactly, or the library takes their tenant to be owed the rest.
+	// not been read cannot overtake. So wide requests run on all CPUs but one.
 	cpus := runtime.GOMAXPROCS(0)
 	narrowAtOnce, wideAtOnce := seatsPerCPU*cpus, max(cpus-1, 1)
-	q := &Queue{
-		metrics: measured, rejected: measured.rejections("queue"),
-		seed: maphash.MakeSeed(), seats: narrowAtOnce * wideAtOnce, narrow: wideAtOnce, wide: narrowAtOnce,
-		shape: fairqueuing.QueuingConfig{Name: "workspaces", DesiredNumQueues: queues, HandSize: handSize, QueueLengthLimit: length},
-	}
-	completer, err := queueset.NewQueueSetFactory(eventclock.Real{}).BeginConstruction(q.shape,
-		metrics.RatioedGaugePair{RequestsWaiting: noGauge{}, RequestsExecuting: noGauge{}}, noGauge{}, noGauge{})
-	if err != nil {
-		return nil, err
-	}
-	q.set = completer.Complete(fairqueuing.DispatchingConfig{ConcurrencyLimit: q.seats, ConcurrencyDenominator: q.seats})
-	return q, nil
+	q := &Queue{metrics: metrics, rejected: metrics.rejections("queue"), free: narrowAtOnce * wideAtOnce, narrow: wideAtOnce, wide: narrowAtOnce}
+	q.alarm = time.AfterFunc(seatTime, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.dispatch()
+	})
+	q.alarm.Stop()
+	return q
 }
 
 // Request is what the Queue needs to know of one.
 type Request struct {
 	Tenant string
+	// Groups are those that the tenant is in, outermost first. More tenants in a group get it no more turns.
+	// No name may be both a group and a tenant in the same place.
+	Groups []string
 	// Open counts the tenant's requests, queued or running.
 	Open int64
 	// Reads keep a CPU busy throughout, while writes mostly wait for the disk.
 	Reads bool
 }
 
+// turn is a request in the Queue. The Queue's mutex guards its fields.
+type turn struct {
+	seats int
+	// share and ready are nil for one that has not had to wait.
+	share *queueShare
+	ready chan struct{}
+	// waiting and seated are its places in those lists, while it is in them.
+	waiting, seated *list.Element
+	since           time.Time
+	isIdle          bool
+}
+
 // Run calls serve when it is a request's turn, or else refuses the request. serve may call idle when it
 // begins to wait, so that others run meanwhile and more writes share a commit. A flood that must give way keeps its seats.
 func (q *Queue) Run(ctx context.Context, r Request, serve func(idle func()) error) error {
-	seats, rest := q.terms(r)
-	ctx, cancel := context.WithTimeout(ctx, maxWait)
-	defer cancel()
-	arrived := time.Now()
-	q.metrics.waiting.Inc()
-	var served bool
-	var err error
-	if request, _ := q.set.StartRequest(ctx, &flowrequest.WorkEstimate{InitialSeats: uint64(seats)}, maphash.String(q.seed, r.Tenant), "", "", nil, nil, nil); request != nil {
-		request.Finish(func() {
-			// The library cannot take a seat back, so a slow request is made up for with more.
-			t := &turn{queue: q, seats: seats}
-			t.overdue = time.AfterFunc(seatTime, func() { q.addSeats(+seats) })
-			defer t.end()
-			time.Sleep(rest)
-			q.metrics.waiting.Dec()
-			q.metrics.waits.Observe(time.Since(arrived).Seconds())
-			served, err = true, serve(t.idle)
-		})
+	t, err := q.await(ctx, r)
+	if err != nil {
+		return err
 	}
-	if !served {
-		q.metrics.waiting.Dec()
-		q.rejected.Inc()
-		return apierrors.NewTooManyRequests("too many of this workspace's requests are waiting for their turn; send fewer at once", retryAfterSeconds)
-	}
-	return err
-}
-
-// turn is a request that is being served.
-type turn struct {
-	queue   *Queue
-	seats   int
-	overdue *time.Timer
-	// mu is needed because a write that has timed out goes on after its turn.
-	mu     sync.Mutex
-	isIdle bool
-}
-
-func (t *turn) idle() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if q := t.queue; t.seats == q.narrow && q.idle.Load() < maxIdle && t.overdue.Stop() {
-		t.isIdle = true
-		q.idle.Add(1)
-		q.addSeats(+t.seats)
-	}
-}
-
-func (t *turn) end() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.isIdle {
-		t.queue.idle.Add(-1)
-	}
-	if !t.overdue.Stop() {
-		t.queue.addSeats(-t.seats)
-	}
+	defer q.end(t)
+	return serve(func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if t.seated != nil && t.seats == q.narrow && q.idle < maxIdle {
+			t.isIdle = true
+			q.idle++
+			q.unseat(t)
+			q.dispatch()
+		}
+	})
 }
 
 // Start is [Queue.Run] for a request that stays open, whose turn lasts until it calls started.
 func (q *Queue) Start(ctx context.Context, r Request) (started func(), err error) {
-	turn, over := make(chan error, 2), make(chan struct{})
-	go func() {
-		turn <- q.Run(ctx, r, func(func()) error {
-			turn <- nil
-			<-over
-			return nil
-		})
-	}()
-	return sync.OnceFunc(func() { close(over) }), <-turn
+	t, err := q.await(ctx, r)
+	return func() { q.end(t) }, err
 }
 
-func (q *Queue) terms(r Request) (seats int, rest time.Duration) {
+func (q *Queue) await(ctx context.Context, r Request) (*turn, error) {
+	arrived := time.Now()
+	t, rest := q.enter(r, arrived)
+	if t.ready != nil {
+		q.metrics.waiting.Inc()
+		defer q.metrics.waiting.Dec()
+		ctx, cancel := context.WithTimeout(ctx, maxWait)
+		defer cancel()
+		select {
+		case <-t.ready:
+		case <-ctx.Done():
+			q.end(t)
+			q.rejected.Inc()
+			return t, apierrors.NewTooManyRequests("too many of this workspace's requests are waiting for their turn; send fewer at once", retryAfterSeconds)
+		}
+	}
+	time.Sleep(rest)
+	q.metrics.waits.Observe(time.Since(arrived).Seconds())
+	return t, nil
+}
+
+func (q *Queue) enter(r Request, now time.Time) (t *turn, rest time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	t = &turn{seats: q.narrow}
+	switch {
+	case r.Open <= crowd:
+		q.calmTenant, q.calmAt = r.Tenant, now
+	case q.calmTenant != r.Tenant && now.Sub(q.calmAt) < courtesyTime:
+		t.seats, rest = q.wide, restTime
+	case r.Reads:
+		t.seats = q.wide
+	}
+	if len(q.all.backlog) == 0 && t.seats <= q.free {
+		q.seat(t)
+		return t, rest
+	}
+	t.share, t.ready = q.all.join(append(slices.Clip(r.Groups), r.Tenant)), make(chan struct{})
+	t.waiting = t.share.enqueue(t)
+	q.dispatch()
+	return t, rest
+}
+
+// end may be called more than once.
+func (q *Queue) end(t *turn) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	switch {
-	case r.Open <= crowd:
-		q.calmTenant, q.calmAt = r.Tenant, time.Now()
-	case q.calmTenant != r.Tenant && time.Since(q.calmAt) < courtesyTime:
-		return q.wide, restTime
-	case r.Reads:
-		return q.wide, 0
+	case t.seated != nil:
+		q.unseat(t)
+	case t.waiting != nil:
+		t.share.dequeue(t.waiting)
+		t.share.leave(0)
+		t.waiting = nil
+	case t.isIdle:
+		t.isIdle = false
+		q.idle--
 	}
-	return q.narrow, 0
+	q.dispatch()
 }
 
-func (q *Queue) addSeats(n int) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.seats += n
-	completer, _ := q.set.BeginConfigChange(q.shape) // NewQueue has checked the shape
-	seats := max(q.seats, 1)                         // a request can end just before its timer adds the seat
-	completer.Complete(fairqueuing.DispatchingConfig{ConcurrencyLimit: seats, ConcurrencyDenominator: seats})
+func (q *Queue) seat(t *turn) {
+	q.free -= t.seats
+	t.seated, t.since = q.seated.PushBack(t), time.Now()
 }
 
-type noGauge struct{}
+func (q *Queue) unseat(t *turn) {
+	q.free += t.seats
+	q.seated.Remove(t.seated)
+	if t.seated = nil; t.share != nil {
+		t.share.leave(time.Duration(t.seats) * min(time.Since(t.since), seatTime))
+	}
+}
 
-func (noGauge) Set(float64)            {}
-func (noGauge) Inc()                   {}
-func (noGauge) Dec()                   {}
-func (noGauge) Add(float64)            {}
-func (noGauge) SetToCurrentTime()      {}
-func (noGauge) SetDenominator(float64) {}
+// dispatch seats the turns that are due. None overtakes a wide one, which would never find its seats free.
+func (q *Queue) dispatch() {
+	for t := q.all.next(); t != nil; t = q.all.next() {
+		if t.seats <= q.free {
+			t.share.dequeue(t.waiting)
+			t.waiting = nil
+			q.seat(t)
+			close(t.ready)
+			continue
+		}
+		oldest := q.seated.Front().Value.(*turn)
+		if left := seatTime - time.Since(oldest.since); left > 0 {
+			q.alarm.Reset(left)
+			return
+		}
+		q.unseat(oldest)
+	}
+}

@@ -35,11 +35,17 @@ func startLoad(t *testing.T, q *Queue, r Request, n int) *load {
 	return l
 }
 
+// newQueue returns one that must have forgotten every request when the test ends.
 func newQueue(t *testing.T) *Queue {
-	q, err := NewQueue(NewMetrics(nil), 10_000)
-	if err != nil {
-		t.Fatal(err)
-	}
+	q := NewQueue(NewMetrics(nil))
+	t.Cleanup(func() {
+		synctest.Wait()
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if q.free != q.narrow*q.wide || q.idle != 0 || len(q.all.members) != 0 {
+			t.Errorf("afterwards %d seats are free, %d requests are idle, and %d shares are kept", q.free, q.idle, len(q.all.members))
+		}
+	})
 	return q
 }
 
@@ -173,9 +179,6 @@ func TestRequestsThatWaitForTheDatabaseLetABoundedNumberOfOthersRun(t *testing.T
 				}
 				close(letGo)
 				requests.Wait()
-				if q.seats != q.narrow*q.wide || q.idle.Load() != 0 {
-					t.Errorf("afterwards there are %d seats, and %d are idle", q.seats, q.idle.Load())
-				}
 			})
 		})
 	}
