@@ -10,8 +10,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// minHeadroom keeps collections rare in a heap that has few pointers.
-const minHeadroom = 256 << 20
+// headroom is how much garbage may gather. A small heap gets twice its size, up to cheapBytes, as
+// collecting it each time that it doubles takes a fifth of a busy server's CPU.
+func headroom(live, scanned uint64) uint64 {
+	const cheapBytes = 256 << 20
+	return max(min(2*live, cheapBytes), min(live, scanned*3/2))
+}
 
 // paceCollector lets garbage grow with the part of the heap that a collection has to scan, until ctx ends.
 // By default Go lets it grow as large as all that is live, which doubles the cache though its values hold no pointers.
@@ -23,8 +27,8 @@ func paceCollector(ctx context.Context) {
 	current := 100
 	wait.UntilWithContext(ctx, func(context.Context) {
 		metrics.Read(heap)
-		live, scanned := heap[0].Value.Uint64(), heap[1].Value.Uint64()
-		if percent := int(min(100, 100*max(minHeadroom, scanned*3/2)/max(live, 1))); percent != current {
+		live, scanned := max(heap[0].Value.Uint64(), 1), heap[1].Value.Uint64()
+		if percent := int(100 * headroom(live, scanned) / live); percent != current {
 			current = percent
 			debug.SetGCPercent(percent) // it stops the world
 		}

@@ -42,6 +42,7 @@ var layers = []string{
 	"tenancy",
 	"tenancy/bounds",
 	"tenancy/lru",
+	"tenancy/stack",
 	"tenancy/status",
 }
 

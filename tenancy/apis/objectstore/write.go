@@ -12,6 +12,7 @@ import (
 	apistorage "k8s.io/apiserver/pkg/storage"
 	"k8s.io/utils/ptr"
 
+	"github.com/warren-gateway/warren/tenancy/stack"
 	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
@@ -129,6 +130,7 @@ func (s *Storage) reserveFor(stored *storage.Record, object, old runtime.Object)
 func (s *Storage) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *apistorage.Preconditions, update apistorage.UpdateFunc, _ runtime.Object,
 ) error {
+	stack.GrowDeep() // the stock handler has started a goroutine
 	t, err := s.locateOne(ctx, key)
 	if err != nil {
 		return err
