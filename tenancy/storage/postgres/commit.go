@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -104,6 +105,8 @@ func (d *Database) Commit(ctx context.Context, transaction backend.Transaction) 
 			return backend.Outcome{}, fmt.Errorf("%w: with its resource and namespace, the name takes %d bytes, and PostgreSQL can index %d", backend.ErrTooLarge, len(write.Key), maxKeyBytes)
 		}
 	}
+	// The last row by key must have the running total.
+	transaction.Writes = slices.SortedFunc(slices.Values(transaction.Writes), func(a, b backend.Write) int { return strings.Compare(a.Key, b.Key) })
 	p := &pending{Transaction: transaction, deadline: time.Now().Add(patience), done: make(chan struct{})}
 	if deadline, ok := ctx.Deadline(); ok && deadline.Before(p.deadline) {
 		p.deadline = deadline
@@ -146,6 +149,7 @@ func (d *Database) commitQueued() {
 				p.outcome = backend.Outcome{Committed: outcomes[i] > 0, Revision: max(outcomes[i], -outcomes[i])}
 			}
 		}
+		d.followers.hand(b.revisions())
 		d.followers.tell(b.members[len(b.members)-1].outcome.Revision)
 		for _, p := range b.members {
 			close(p.done)
@@ -179,8 +183,7 @@ func (b *batch) add(p *pending) {
 	for _, prefix := range p.Unchanged {
 		b.step("unchanged", prefix, p.Since, []byte(backend.PrefixEnd(prefix)))
 	}
-	// The last row by key must have the running total.
-	for _, write := range slices.SortedFunc(slices.Values(p.Writes), func(a, b backend.Write) int { return strings.Compare(a.Key, b.Key) }) {
+	for _, write := range p.Writes {
 		ttl := write.TTL.Microseconds()
 		if write.TTL == backend.SameExpiry {
 			ttl = -1
@@ -190,6 +193,22 @@ func (b *batch) add(p *pending) {
 	b.step("end", "", 0, nil)
 }
 
+// revisions returns what the batch has committed, as far as that is known without reading it.
+func (b *batch) revisions() (revisions []backend.Revision) {
+	for _, p := range b.members {
+		if !p.outcome.Committed {
+			continue
+		}
+		if slices.ContainsFunc(p.Writes, func(w backend.Write) bool { return w.Value == nil && p.Expected[w.Key] == 0 }) {
+			break // to delete a key that is absent changes nothing
+		}
+		for _, write := range p.Writes {
+			revisions = backend.AddEntry(revisions, backend.Entry{Key: write.Key, Value: bytes.Clone(write.Value), Revision: p.outcome.Revision, Deleted: write.Value == nil})
+		}
+	}
+	return revisions
+}
+
 // send returns a revision for each transaction, which is negative if a condition has failed.
 func (d *Database) send(b *batch) (outcomes []int64, err error) {
 	ctx, cancel := context.WithDeadline(d.life, b.deadline)
@@ -197,6 +216,7 @@ func (d *Database) send(b *batch) (outcomes []int64, err error) {
 	err = d.commits.AcquireFunc(ctx, func(connection *pgxpool.Conn) error {
 		marks := connection.Conn().PgConn().CustomData()
 		delete(marks, unreplicated)
+		d.committer.Store(connection.Conn().PgConn().PID())
 		err := connection.QueryRow(ctx, `CALL warren_commit($1, $2, $3, $4)`, b.steps, b.keys, b.numbers, b.contents).Scan(&outcomes)
 		if err == nil && marks[unreplicated] != nil {
 			return errors.New("the wait for the synchronous standby was cancelled")

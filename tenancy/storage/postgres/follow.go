@@ -23,6 +23,24 @@ type followers struct {
 	mu sync.Mutex
 	// heard has the highest revision that each has been told of since it last looked.
 	heard map[chan struct{}]int64
+	// own are the revisions of this process's last commit, which need not be read back.
+	own []backend.Revision
+}
+
+func (f *followers) hand(own []backend.Revision) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.own = own
+}
+
+// ownAfter gives them away, if they come next after a revision.
+func (f *followers) ownAfter(after int64) (own []backend.Revision) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.own) > 0 && f.own[0].Number == after+1 {
+		own, f.own = f.own, nil
+	}
+	return own
 }
 
 func (f *followers) tell(revision int64) {
@@ -89,6 +107,9 @@ func (d *Database) Follow(ctx context.Context, after int64, apply func([]backend
 }
 
 func (d *Database) revisionsAfter(ctx context.Context, after int64) (revisions []backend.Revision, latest int64, err error) {
+	if own := d.followers.ownAfter(after); own != nil {
+		return own, 0, nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	scan := func(row pgx.CollectableRow) (backend.Entry, error) { return scanEntryAnd(row, &latest) }
@@ -107,7 +128,7 @@ func (d *Database) revisionsAfter(ctx context.Context, after int64) (revisions [
 func (*Database) Hurry(context.Context) {}
 
 func (d *Database) notified(_ *pgconn.PgConn, notification *pgconn.Notification) {
-	if revision, err := strconv.ParseInt(notification.Payload, 10, 64); err == nil {
+	if revision, err := strconv.ParseInt(notification.Payload, 10, 64); err == nil && notification.PID != d.committer.Load() {
 		d.followers.tell(revision)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -36,6 +37,8 @@ type Database struct {
 
 	queue     chan *pending
 	followers followers
+	// committer is PostgreSQL's process for commits. Its notifications could overtake its answers, which say more.
+	committer atomic.Uint32
 	complaint rate.Sometimes
 
 	life    context.Context
