@@ -17,8 +17,8 @@ import (
 const (
 	// lockClass sets warren's advisory locks apart from those of other programs. It spells "warr".
 	lockClass = "2002874994"
-	// channelSQL is where commits are announced. Each schema of a database has its own.
-	channelSQL = `'warren_' || 'warren_state'::regclass::oid`
+	// channelSQL is where commits are announced. Each schema of a database has its own, which a restore does not change.
+	channelSQL = `'warren_' || md5(current_schema())`
 	// maxKeyBytes keeps a key within what an index takes, so that it cannot fail the others of its batch.
 	maxKeyBytes = 2600
 	// A batch takes no more transactions once it has this many, or this many bytes.
@@ -44,7 +44,7 @@ BEGIN
 		COMMIT;
 		SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 	END IF;
-	PERFORM set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true), set_config('lock_timeout', '3s', true),
+	PERFORM set_config('synchronous_commit', regexp_replace(current_setting('synchronous_commit'), '^(off|local)$', 'on'), true), set_config('lock_timeout', '3s', true),
 		set_config('plan_cache_mode', 'force_generic_plan', true), set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true);
 	PERFORM pg_advisory_xact_lock(` + lockClass + `, 'warren_state'::regclass::oid::integer);
 
@@ -211,7 +211,7 @@ func (b *batch) revisions() (revisions []backend.Revision) {
 
 // send returns a revision for each transaction, which is negative if a condition has failed.
 func (d *Database) send(b *batch) (outcomes []int64, err error) {
-	ctx, cancel := context.WithDeadline(d.life, b.deadline)
+	ctx, cancel := context.WithDeadline(d.life, lasting(b.deadline))
 	defer cancel()
 	err = d.commits.AcquireFunc(ctx, func(connection *pgxpool.Conn) error {
 		marks := connection.Conn().PgConn().CustomData()
@@ -220,6 +220,9 @@ func (d *Database) send(b *batch) (outcomes []int64, err error) {
 		err := connection.QueryRow(ctx, `CALL warren_commit($1, $2, $3, $4)`, b.steps, b.keys, b.numbers, b.contents).Scan(&outcomes)
 		if err == nil && marks[unreplicated] != nil {
 			return errors.New("the wait for the synchronous standby was cancelled")
+		}
+		if err != nil && connection.Conn().IsClosed() {
+			connection.Hijack() // pgx may go on closing it for seconds, during which the pool would make no other
 		}
 		return err
 	})

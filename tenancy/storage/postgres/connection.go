@@ -1,10 +1,12 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -33,6 +35,9 @@ func (d *Database) settings() (*pgxpool.Config, error) {
 		return nil, fmt.Errorf("cannot use PostgreSQL's URL and the PG* variables: %w", err)
 	}
 	c := settings.ConnConfig
+	if c.Password == "" && strings.Contains(c.User, ":") { // every error would quote it
+		return nil, errors.New("the user in PostgreSQL's URL holds a colon: encode the user and the password each by itself")
+	}
 	c.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // a pooler may not know a prepared statement
 	if c.ConnectTimeout == 0 {
 		c.ConnectTimeout = connectTimeout
@@ -54,6 +59,10 @@ func (d *Database) connect(ctx context.Context) (*pgx.Conn, error) {
 		return nil, err
 	}
 	connection, err := pgx.ConnectConfig(ctx, settings.ConnConfig)
+	if stateOf(err) == stateWrongPassword && settings.ConnConfig.Password == "" {
+		return nil, fmt.Errorf("cannot connect to PostgreSQL: it asks for a password, and there is none in the URL, in PGPASSWORD, or on a line of %s that "+
+			"matches the host, port, database and user; that file must have no byte order mark: %w", cmp.Or(os.Getenv("PGPASSFILE"), "~/.pgpass"), err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot connect to PostgreSQL: %w", err)
 	}

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"errors"
+	"math"
 	"strconv"
 	"sync"
 	"time"
@@ -73,15 +74,18 @@ func (f *followers) leave(wake chan struct{}) {
 	delete(f.heard, wake)
 }
 
-// await returns when there may be a revision after one.
-func (f *followers) await(ctx context.Context, wake chan struct{}, after int64) {
-	for poll := time.After(pollInterval); f.take(wake) <= after; {
+// await returns when there may be a revision after one, with the highest that it has been told of.
+func (f *followers) await(ctx context.Context, wake chan struct{}, after int64) (heard int64) {
+	for poll := time.After(pollInterval); ; {
+		if heard = f.take(wake); heard > after {
+			return heard
+		}
 		select {
 		case <-wake:
 		case <-poll:
-			return
+			return heard
 		case <-ctx.Done():
-			return
+			return heard
 		}
 	}
 }
@@ -91,8 +95,12 @@ func (d *Database) Follow(ctx context.Context, after int64, apply func([]backend
 	wake := make(chan struct{}, 1)
 	d.followers.take(wake)
 	defer d.followers.leave(wake)
-	for ctx.Err() == nil {
-		revisions, latest, err := d.revisionsAfter(ctx, after)
+	for latest := int64(math.MaxInt64); ctx.Err() == nil; { // until it has been read
+		var err error
+		revisions := d.followers.ownAfter(after)
+		if revisions == nil {
+			revisions, latest, err = d.revisionsAfter(ctx, after)
+		}
 		if err == nil && len(revisions) > 0 {
 			after, err = revisions[len(revisions)-1].Number, apply(revisions)
 		}
@@ -100,16 +108,13 @@ func (d *Database) Follow(ctx context.Context, after int64, apply func([]backend
 			return err
 		}
 		if after >= latest {
-			d.followers.await(ctx, wake, after)
+			latest = d.followers.await(ctx, wake, after)
 		}
 	}
 	return ctx.Err()
 }
 
 func (d *Database) revisionsAfter(ctx context.Context, after int64) (revisions []backend.Revision, latest int64, err error) {
-	if own := d.followers.ownAfter(after); own != nil {
-		return own, 0, nil
-	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	scan := func(row pgx.CollectableRow) (backend.Entry, error) { return scanEntryAnd(row, &latest) }

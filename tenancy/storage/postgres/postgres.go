@@ -28,6 +28,12 @@ import (
 // patience bounds each exchange that no caller's deadline does.
 const patience = 20 * time.Second
 
+// lasting gives an exchange some seconds, however impatient its caller. To break one off costs its connection, which all tenants share.
+func lasting(deadline time.Time) time.Time {
+	const least = 3 * time.Second
+	return time.Now().Add(max(time.Until(deadline), least))
+}
+
 // Database is one PostgreSQL database, or one schema of it.
 type Database struct {
 	url        string
@@ -66,6 +72,17 @@ func Connect(ctx context.Context, options config.Replica) (*Database, error) {
 	return d, nil
 }
 
+// HasTables reports whether a server has ever started on a database. It makes nothing.
+func HasTables(ctx context.Context, options config.Replica) (has bool, err error) {
+	connection, err := (&Database{url: options.PostgresURL}).connect(ctx)
+	if err != nil {
+		return false, err
+	}
+	defer hangUp(connection)
+	err = connection.QueryRow(ctx, `SELECT to_regclass('warren_state') IS NOT NULL`).Scan(&has)
+	return has, err
+}
+
 // Close is as in [backend.Backend].
 func (d *Database) Close() {
 	d.stop()
@@ -81,12 +98,13 @@ func (d *Database) Close() {
 
 func (*Database) String() string { return "PostgreSQL" }
 
-// The states that the routines raise, and one of PostgreSQL's own.
+// The states that the routines raise, and two of PostgreSQL's own.
 const (
-	stateCompacted = "WR001"
-	stateFuture    = "WR002"
-	stateNewEpoch  = "WR003"
-	stateDiskFull  = "53100"
+	stateCompacted     = "WR001"
+	stateFuture        = "WR002"
+	stateNewEpoch      = "WR003"
+	stateDiskFull      = "53100"
+	stateWrongPassword = "28P01"
 )
 
 func stateOf(err error) string {

@@ -221,3 +221,25 @@ func TestReclaimingDoesNotQueueBehindALongReader(t *testing.T) {
 	}
 	put(t, database, "a", []byte("1"))
 }
+
+func TestAnImpatientCallerCostsNoConnection(t *testing.T) {
+	t.Parallel()
+	server := start(t)
+	database := connect(t, server.URL())
+	use := func(ctx context.Context) {
+		_, _ = database.Commit(ctx, backend.Transaction{Writes: []backend.Write{{Key: backend.Prefix + "key", Value: []byte("value")}}}) // it may well time out
+		_, _ = backend.Get(ctx, database, backend.Prefix+"key")                                                                          // likewise
+	}
+	const newest = "SELECT max(backend_start)::text FROM pg_stat_activity WHERE application_name = 'warren' AND query ~ 'warren_(commit|range)'"
+	use(t.Context())
+	before := testpostgres.Value[string](t, server.AdminURL(), newest)
+	for i := range 200 {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*10*time.Microsecond)
+		use(ctx)
+		cancel()
+	}
+	use(t.Context())
+	if after := testpostgres.Value[string](t, server.AdminURL(), newest); after != before {
+		t.Errorf("the newest connection is from %s, and was from %s", after, before)
+	}
+}

@@ -117,6 +117,11 @@ func scanEntryAnd(row pgx.CollectableRow, more ...any) (entry backend.Entry, err
 
 // Range is as in [backend.Backend].
 func (d *Database) Range(ctx context.Context, wanted backend.Query) (backend.Page, error) {
+	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil { // as a tenant's request has
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(context.WithoutCancel(ctx), lasting(deadline))
+		defer cancel()
+	}
 	rows, err := query(ctx, d, d.bulk, scanEntry, `SELECT * FROM warren_range($1, $2, $3, $4, $5)`,
 		[]byte(wanted.Start), []byte(wanted.End), wanted.Revision, wanted.Limit, wanted.KeysOnly)
 	if err != nil {

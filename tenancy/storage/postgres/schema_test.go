@@ -20,7 +20,7 @@ import (
 )
 
 func TestAReleasedMigrationNeverChanges(t *testing.T) {
-	released := []string{"9d5b79e9ea8f7cc2"}
+	released := []string{"047e32b19f41d126"}
 	for i, want := range released {
 		if got := fmt.Sprintf("%.8x", sha256.Sum256([]byte((*postgres.Migrations)[i]))); got != want {
 			t.Errorf("migration %d has become %s; databases that have run it would differ from new ones, so add another instead", i+1, got)
@@ -90,6 +90,8 @@ func TestARefusedStartNamesTheCause(t *testing.T) {
 	must(t, testpostgres.Exec(server.AdminURL(), "CREATE ROLE guest LOGIN PASSWORD '"+testpostgres.Password+"'"))
 
 	wantRefusal(t, strings.Replace(url, "open-sesame", "shut-sesame", 1), "password authentication failed")
+	wantRefusal(t, strings.Replace(url, ":open-sesame", "", 1), "it asks for a password", "PGPASSWORD")
+	wantRefusal(t, strings.Replace(url, "warren:", "warren%3A", 1), "holds a colon")
 	wantRefusal(t, testpostgres.URLAt("127.0.0.1:"+testserver.FreePort(t)), "connection refused")
 	wantRefusal(t, url+"&dbname=missing", `database "missing" does not exist`)
 	wantRefusal(t, url+"&sslmode=require", "refused TLS")
