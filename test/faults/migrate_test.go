@@ -110,6 +110,10 @@ func TestDataMigratesBetweenEtcds(t *testing.T) {
 func TestDataMigratesToAndFromPostgreSQL(t *testing.T) {
 	t.Parallel()
 	first := postgresPlace(t)
+	wantEnd(t, launchMigration(t, first, embeddedPlace(t)), 1, "the source", "holds no data")
+	if testpostgres.Value[bool](t, strings.TrimPrefix(string(first), "postgres-url="), "SELECT to_regclass('warren_state') IS NOT NULL") {
+		t.Error("an empty source has been given tables")
+	}
 	tour(t, embeddedPlace(t), first, etcdPlace(t), postgresPlace(t), postgresPlace(t), embeddedPlace(t))
 	if expiring := testpostgres.Value[int](t, strings.TrimPrefix(string(first), "postgres-url="), "SELECT count(expires) FROM warren_changes"); expiring != 1 {
 		t.Errorf("%d keys expire, want the one event", expiring)

@@ -15,6 +15,7 @@ import (
 	"github.com/warren-gateway/warren/config/rootdir"
 	"github.com/warren-gateway/warren/tenancy/storage"
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
+	"github.com/warren-gateway/warren/tenancy/storage/postgres"
 )
 
 // Progress is told of the keys that one phase of a migration has passed.
@@ -29,6 +30,13 @@ func Migrate(ctx context.Context, from, to Database, begin func(phase string, ke
 	if !config.IsShared(from.Shared) {
 		if _, err := os.Stat(filepath.Join(from.RootDirectory, rootdir.Etcd)); err != nil {
 			return 0, fmt.Errorf("%q is not the root directory of a server with an embedded etcd: %w", from.RootDirectory, err)
+		}
+	}
+	if from.Shared.PostgresURL != "" { // to open it would make tables
+		if has, err := postgres.HasTables(ctx, from.Shared); err != nil {
+			return 0, fmt.Errorf("the source: %w", err)
+		} else if !has {
+			return 0, errors.New("the source: PostgreSQL holds no data of warren's")
 		}
 	}
 	m, side := migration{begin: begin}, "source"
@@ -58,6 +66,8 @@ type migration struct {
 	keys           int
 	// claim is the revision at which this run has marked the target. All its writes depend on that, so a later run ends it.
 	claim int64
+	// checked is the source's revision when the check began.
+	checked int64
 }
 
 func (m *migration) openSource(ctx context.Context, source backend.Backend) error {
@@ -174,10 +184,38 @@ func (m *migration) copy(ctx context.Context) error {
 	return flush()
 }
 
-func (m *migration) check(ctx context.Context) error {
+func (m *migration) check(ctx context.Context) (err error) {
+	if m.checked, err = m.source.Latest(ctx); err != nil {
+		return err
+	}
 	return m.compare(ctx, "checking", func(write backend.Write) error {
 		return fmt.Errorf("%.500q differs between the two, as when a server has written to the source meanwhile", write.Key)
 	}, false)
+}
+
+// checkUnchanged notices a server that has come and gone during the check. Events expire without one, and an etcd may have other users.
+func (m *migration) checkUnchanged(ctx context.Context, until int64) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	go wait.UntilWithContext(ctx, m.source.Hurry, time.Second/10)
+	reached := errors.New("reached")
+	err := m.source.Follow(ctx, m.checked, func(revisions []backend.Revision) error {
+		for _, revision := range revisions {
+			for _, entry := range revision.Entries {
+				if !entry.Deleted || !expires(entry.Key) {
+					return fmt.Errorf("a server has written %.500q to the source meanwhile", entry.Key)
+				}
+			}
+			if revision.Number >= until {
+				return reached
+			}
+		}
+		return nil
+	})
+	if errors.Is(err, reached) {
+		return nil
+	}
+	return err
 }
 
 func (m *migration) finish(ctx context.Context) error {
@@ -185,6 +223,9 @@ func (m *migration) finish(ctx context.Context) error {
 		return err
 	}
 	offset, err := m.source.Latest(ctx)
+	if err == nil && offset != m.checked {
+		err = m.checkUnchanged(ctx, offset)
+	}
 	if err != nil {
 		return err
 	}
