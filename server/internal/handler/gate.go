@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -163,7 +164,8 @@ func AuthorizeCreate(ctx context.Context, attributes authorizer.Attributes) (aut
 		return authorizer.DecisionDeny, "that verb is not offered here", nil
 	}
 	if err := at.Authorize(ctx, asStored{attributes, resource}); apierrors.IsForbidden(err) {
-		return authorizer.DecisionDeny, err.Error(), nil
+		// The library words the refusal, and wants only its reason.
+		return authorizer.DecisionDeny, strings.TrimLeft(strings.TrimPrefix(err.Error(), authz.Refuse(asStored{attributes, resource}, "").Error()), ": "), nil
 	} else if err != nil {
 		return authorizer.DecisionDeny, "", err
 	}

@@ -43,9 +43,10 @@ type Queue struct {
 	// narrow and wide are the seats that one request takes.
 	narrow, wide int
 
-	mu         sync.Mutex
-	free, idle int
-	all        queueShare
+	mu sync.Mutex
+	// free is below zero while narrow turns run beside wide ones, which hold flooded.
+	free, flooded, idle int
+	all                 queueShare
 	// seated has the turns that hold seats, oldest first. While another waits, the alarm is set for when that one is overdue.
 	seated list.List
 	alarm  *time.Timer
@@ -133,7 +134,7 @@ func (q *Queue) await(ctx context.Context, r Request) (*turn, error) {
 		case <-ctx.Done():
 			q.end(t)
 			q.rejected.Inc()
-			return t, apierrors.NewTooManyRequests("too many of this workspace's requests are waiting for their turn; send fewer at once", retryAfterSeconds)
+			return t, apierrors.NewTooManyRequests("too many requests are waiting for their turn, in this workspace's tree or in the whole server; send fewer at once", retryAfterSeconds)
 		}
 	}
 	time.Sleep(rest)
@@ -153,7 +154,7 @@ func (q *Queue) enter(r Request, now time.Time) (t *turn, rest time.Duration) {
 	case r.Reads:
 		t.seats = q.wide
 	}
-	if len(q.all.backlog) == 0 && t.seats <= q.free {
+	if q.fits(t) && (len(q.all.backlog) == 0 || r.Open <= crowd && q.flooded > 0) {
 		q.seat(t)
 		return t, rest
 	}
@@ -172,7 +173,7 @@ func (q *Queue) end(t *turn) {
 		q.unseat(t)
 	case t.waiting != nil:
 		t.share.dequeue(t.waiting)
-		t.share.leave(0)
+		t.share.leave()
 		t.waiting = nil
 	case t.isIdle:
 		t.isIdle = false
@@ -181,24 +182,35 @@ func (q *Queue) end(t *turn) {
 	q.dispatch()
 }
 
+// fits lets no narrow turn wait for a wide one, which may use its seats only to wait for its client.
+func (q *Queue) fits(t *turn) bool {
+	return t.seats <= q.free || t.seats == q.narrow && t.seats <= q.free+q.flooded
+}
+
 func (q *Queue) seat(t *turn) {
-	q.free -= t.seats
+	if q.free -= t.seats; t.seats == q.wide {
+		q.flooded += t.seats
+	}
 	t.seated, t.since = q.seated.PushBack(t), time.Now()
 }
 
 func (q *Queue) unseat(t *turn) {
-	q.free += t.seats
+	if q.free += t.seats; t.seats == q.wide {
+		q.flooded -= t.seats
+	}
 	q.seated.Remove(t.seated)
 	if t.seated = nil; t.share != nil {
-		t.share.leave(time.Duration(t.seats) * min(time.Since(t.since), seatTime))
+		t.share.charge(time.Duration(t.seats) * min(time.Since(t.since), seatTime))
+		t.share.leave()
 	}
 }
 
-// dispatch seats the turns that are due. None overtakes a wide one, which would never find its seats free.
+// dispatch seats the turns that are due. None overtakes a wide one that waits for narrow ones, as that would never find its seats free.
 func (q *Queue) dispatch() {
 	for t := q.all.next(); t != nil; t = q.all.next() {
-		if t.seats <= q.free {
+		if q.fits(t) {
 			t.share.dequeue(t.waiting)
+			t.share.charge(1) // so that its equals go before its next
 			t.waiting = nil
 			q.seat(t)
 			close(t.ready)

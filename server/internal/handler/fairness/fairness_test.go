@@ -42,7 +42,7 @@ func newQueue(t *testing.T) *Queue {
 		synctest.Wait()
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if q.free != q.narrow*q.wide || q.idle != 0 || len(q.all.members) != 0 {
+		if q.free != q.narrow*q.wide || q.flooded != 0 || q.idle != 0 || len(q.all.members) != 0 {
 			t.Errorf("afterwards %d seats are free, %d requests are idle, and %d shares are kept", q.free, q.idle, len(q.all.members))
 		}
 	})
@@ -142,6 +142,20 @@ func TestAQuietTenantOvertakesAFlood(t *testing.T) {
 				t.Fatalf("the quiet request still waits after %d of the flood's", passed)
 			}
 			finishOne()
+		}
+	})
+}
+
+func TestAQuietTenantDoesNotWaitForAFloodThatStalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t)
+		startLoad(t, q, Request{Tenant: "noisy", Open: crowd + 1, Reads: true}, 1000)
+		for i := range 200 {
+			began := time.Now()
+			_ = q.Run(t.Context(), Request{Tenant: "quiet", Open: 1}, func(func()) error { time.Sleep(time.Millisecond); return nil }) // a refusal would take long too
+			if took := time.Since(began); took > time.Millisecond {
+				t.Fatalf("request %d took %v", i, took)
+			}
 		}
 	})
 }

@@ -41,14 +41,19 @@ func (s *queueShare) join(path []string) *queueShare {
 	return s
 }
 
-// leave charges a share and its groups for the time that a request has held its seats.
-func (s *queueShare) leave(cost time.Duration) {
+// charge adds to a share and its groups the time that a request has held its seats.
+func (s *queueShare) charge(cost time.Duration) {
 	for ; s.group != nil; s = s.group {
 		s.used += cost
 		s.group.clock += cost / time.Duration(len(s.group.members))
 		if s.place >= 0 {
 			heap.Fix(&s.group.backlog, s.place)
 		}
+	}
+}
+
+func (s *queueShare) leave() {
+	for ; s.group != nil; s = s.group {
 		if s.requests--; s.requests == 0 {
 			delete(s.group.members, s.name)
 		}
