@@ -24,11 +24,12 @@ func paceCollector(ctx context.Context) {
 		return
 	}
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}
+	const leastPercent = 5 // at zero it would collect without pause
 	current := 100
 	wait.UntilWithContext(ctx, func(context.Context) {
 		metrics.Read(heap)
 		live, scanned := max(heap[0].Value.Uint64(), 1), heap[1].Value.Uint64()
-		if percent := int(100 * headroom(live, scanned) / live); percent != current {
+		if percent := max(int(100*headroom(live, scanned)/live), leastPercent); percent != current {
 			current = percent
 			debug.SetGCPercent(percent) // it stops the world
 		}

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
@@ -17,6 +18,7 @@ var errRewound = errors.New("the database's revision has gone back, as after a r
 
 // follow is the applier. It runs until the Store is closed.
 func (s *Store) follow() {
+	complaint := rate.Sometimes{Interval: 10 * time.Second}
 	for {
 		ctx, cancel := context.WithCancelCause(s.life)
 		var interrupter sync.WaitGroup
@@ -45,7 +47,7 @@ func (s *Store) follow() {
 			}
 		}
 		if s.life.Err() == nil {
-			klog.ErrorS(err, "Lost track of the database; trying again", "database", s.backend.String())
+			complaint.Do(func() { klog.ErrorS(err, "Lost track of the database; trying again", "database", s.backend.String()) })
 		}
 		select {
 		case <-s.life.Done():

@@ -3,13 +3,19 @@ package e2e
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/warren-gateway/warren/test/testserver"
 )
@@ -58,15 +64,70 @@ func TestADamagedDatabaseFileNamesItselfAndTheRemedy(t *testing.T) {
 	}
 }
 
-func TestAFullDiskSaysSo(t *testing.T) {
+func TestADamagedLogNamesItselfAndTheRemedy(t *testing.T) {
 	testserver.NeedsEmbeddedEtcd(t)
 	t.Parallel()
-	// The disk is a small file system that only the script sees, and that goes with it.
-	const mount = `mount -t tmpfs -o size=200m none "$1"`
-	unshare := []string{"--map-root-user", "--mount", "sh", "-ec"}
+	overwrite := func(at int64) func(string) error {
+		return func(log string) error {
+			file := authnMust(os.OpenFile(authnMust(filepath.Glob(filepath.Join(log, "*.wal")))[0], os.O_WRONLY, 0))
+			_, err := file.WriteAt(bytes.Repeat([]byte{0xa5}, 4096), at)
+			return errors.Join(err, file.Close())
+		}
+	}
+	for name, damage := range map[string]func(log string) error{"gone": os.RemoveAll, "at the start": overwrite(0), "in the middle": overwrite(100_000)} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir := t.TempDir()
+			process, admin := testserver.StartProcess(t, dir)
+			admin.Root().Create(t, testserver.ConfigMapsPath, diskPadding("long"))
+			process.Stop(t, syscall.SIGTERM)
+			log := filepath.Join(dir, "etcd", "member", "wal")
+			if err := damage(log); err != nil {
+				t.Fatal(err)
+			}
+			wantText(t, runWarren(t, 1, "start", "--secure-port=0", "--root-directory", dir), log, "is damaged", "snapshot restore")
+		})
+	}
+}
+
+func diskPadding(name string) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{"padding": strings.Repeat("x", 900_000)}}
+}
+
+// smallDisk returns how to run a script that begins with a small file system at $1. Only the script sees that, and it goes with it.
+func smallDisk(t *testing.T, size string) (unshare []string, mount string) {
+	t.Helper()
+	unshare, mount = []string{"--map-root-user", "--mount", "sh", "-ec"}, `mount -t tmpfs -o size=`+size+` none "$1"`
 	if output, err := exec.Command("unshare", append(unshare, mount, "sh", t.TempDir())...).CombinedOutput(); err != nil {
 		t.Skipf("this user cannot mount a file system: %v: %s", err, output)
 	}
+	return unshare, mount
+}
+
+func TestADiskThatFillsRefusesWritesAndTheServerGoesOn(t *testing.T) {
+	testserver.NeedsEmbeddedEtcd(t)
+	t.Parallel()
+	unshare, mount := smallDisk(t, "400m")
+	dir := t.TempDir()
+	etcd := filepath.Join(dir, "etcd")
+	script := `mkdir "$1"; ` + mount + `; exec "$2" start --secure-port=0 --root-directory="$3"`
+	testserver.LaunchPath(t, "unshare", t.TempDir(), append(unshare, script, "sh", etcd, testserver.Warren.Path(t), dir)...).AwaitReady(t)
+	admin := testserver.FromKubeconfig(t, filepath.Join(dir, "admin.kubeconfig"))
+	for i := 0; admin.Do(t, http.MethodPost, testserver.ConfigMapsPath, diskPadding(strconv.Itoa(i))).Expect(t, http.StatusCreated, http.StatusInsufficientStorage).Code == http.StatusCreated; i++ {
+		if i > 400 {
+			t.Fatal("more was stored than the disk holds")
+		}
+	}
+	admin.Get(t, testserver.ConfigMapsPath+"/0").Expect(t, http.StatusOK)
+	admin.Do(t, http.MethodDelete, testserver.ConfigMapsPath, nil).Expect(t, http.StatusOK)
+	compactSizes(t, dir)
+	admin.Create(t, testserver.ConfigMapsPath, diskPadding("after"))
+}
+
+func TestAFullDiskSaysSo(t *testing.T) {
+	testserver.NeedsEmbeddedEtcd(t)
+	t.Parallel()
+	unshare, mount := smallDisk(t, "200m")
 	used := t.TempDir()
 	process, _ := testserver.StartProcess(t, used)
 	process.Stop(t, syscall.SIGTERM)

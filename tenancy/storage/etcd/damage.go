@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"runtime/debug"
@@ -14,23 +15,16 @@ import (
 	bbolterrors "go.etcd.io/bbolt/errors"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/schema"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// logFileBytes is the size of a file of etcd's log. It sets the next one aside, and ends the process if it has none when it needs it.
-const logFileBytes = 64 << 20
-
 var (
 	errDamaged  = errors.New("its data is damaged")
-	errDiskFull = fmt.Errorf("the disk is full: free at least %d MiB on it, and start again", 2*logFileBytes>>20)
+	errShortLog = errors.New("it lacks entries that the database has")
 )
-
-// lacksRoom reports whether a directory's disk is known to have less than some bytes free.
-func lacksRoom(dir string, bytes uint64) bool {
-	var disk unix.Statfs_t
-	return unix.Statfs(dir, &disk) == nil && disk.Bavail*uint64(disk.Bsize) < bytes
-}
 
 const restoreAdvice = "make a new root directory from a backup, with `warren snapshot restore`"
 
@@ -39,10 +33,13 @@ func explainStart(dir string, err error) error {
 	switch {
 	case errors.Is(err, context.Canceled), errors.Is(err, fs.ErrPermission):
 		return err
-	case errors.Is(err, unix.ENOSPC), lacksRoom(dir, 2*logFileBytes):
+	case errors.Is(err, unix.ENOSPC), freeBytes(dir) < reservedBytes:
 		return errDiskFull
+	case errors.Is(err, walpb.ErrCRCMismatch), errors.Is(err, wal.ErrCRCMismatch), errors.Is(err, wal.ErrSnapshotNotFound), errors.Is(err, wal.ErrSnapshotMismatch),
+		errors.Is(err, wal.ErrMetadataConflict), errors.Is(err, wal.ErrFileNotFound), errors.Is(err, wal.ErrSliceOutOfRange), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, errShortLog):
+		return fmt.Errorf("the log in %q is damaged (%w): %s", datadir.ToWALDir(dir), err, restoreAdvice)
 	case errors.Is(err, errDamaged):
-		return fmt.Errorf("%w; if %q or the log beside it is lost, %s", err, datadir.ToBackendFileName(dir), restoreAdvice)
+		return fmt.Errorf("%w; if %q or the log in %q is lost, %s", err, datadir.ToBackendFileName(dir), datadir.ToWALDir(dir), restoreAdvice)
 	}
 	return err
 }

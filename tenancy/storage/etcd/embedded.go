@@ -148,9 +148,9 @@ func (e *Embedded) Status(ctx context.Context) (backend.Status, error) {
 		return backend.Status{}, err
 	}
 	file := e.member.Server.Backend()
-	return backend.Status{
-		Revision: latest, Compacted: max(e.member.Server.KV().FirstRev(), 0), Bytes: file.Size(), UsedBytes: file.SizeInUse(), QuotaBytes: e.quotaBytes,
-	}, nil
+	status := backend.Status{Revision: latest, Compacted: max(e.member.Server.KV().FirstRev(), 0), Bytes: file.Size(), UsedBytes: file.SizeInUse()}
+	status.QuotaBytes = min(e.quotaBytes, quotaOnDisk(status.Bytes, status.UsedBytes, freeBytes(e.dir)))
+	return status, nil
 }
 
 // Compact is as in [backend.Backend].
@@ -164,7 +164,11 @@ func (e *Embedded) Compact(ctx context.Context, revision int64) error {
 
 // Reclaim is as in [backend.Backend]. The member answers nothing meanwhile.
 func (e *Embedded) Reclaim(context.Context) error {
+	if needed := e.member.Server.Backend().SizeInUse() + logFileBytes; freeBytes(e.dir) < needed {
+		return fmt.Errorf("past revisions are dropped and their room can be used again, but the disk is too full to shrink the file: that needs %d MiB free", needed>>20+1)
+	}
 	if err := e.member.Server.Defragment(); err != nil {
+		removeDrafts(e.dir)
 		return fmt.Errorf("defragmenting: %w", err)
 	}
 	return nil

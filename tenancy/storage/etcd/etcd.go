@@ -14,12 +14,15 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
+	"go.etcd.io/etcd/server/v3/storage/schema"
+	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	"k8s.io/klog/v2"
@@ -27,13 +30,15 @@ import (
 
 const (
 	// maxRequestBytes fits an object of 1.5 MiB and the records written with it.
-	maxRequestBytes = 4 << 20
+	maxRequestBytes  = 4 << 20
+	electionPatience = 10 * time.Second
 )
 
 // Embedded is a running etcd.
 type Embedded struct {
 	cluster
 	member     *embed.Etcd
+	dir        string
 	quotaBytes int64
 	closeOnce  sync.Once
 }
@@ -45,18 +50,21 @@ func Start(ctx context.Context, dir string, quotaBytes int64) (*Embedded, error)
 	if err := createIfMissing(ctx, dir); err != nil {
 		return nil, fmt.Errorf("cannot create etcd's data in %q: %w", dir, explainStart(dir, err))
 	}
-	if lacksRoom(dir, logFileBytes) {
+	if removeDrafts(dir); freeBytes(dir) < logFileBytes {
 		return nil, fmt.Errorf("cannot start etcd in %q: %w", dir, errDiskFull)
 	}
 	if err := checkDatabase(datadir.ToBackendFileName(dir)); err != nil {
 		return nil, err
 	}
-	member, err := startMember(ctx, memberConfig(dir, errorLogger()))
+	if !wal.Exist(datadir.ToWALDir(dir)) { // etcd would begin another
+		return nil, fmt.Errorf("cannot start etcd in %q: %w", dir, explainStart(dir, errShortLog))
+	}
+	member, err := startMember(ctx, memberConfig(dir, errorLogger(dir)))
 	if err != nil {
 		return nil, fmt.Errorf("cannot start etcd in %q: %w", dir, explainStart(dir, err))
 	}
 	client := v3client.New(member.Server)
-	e := &Embedded{cluster: cluster{client: client, transact: v3rpc.NewKVServer(member.Server).Txn}, member: member, quotaBytes: quotaBytes}
+	e := &Embedded{cluster: cluster{client: client, transact: v3rpc.NewKVServer(member.Server).Txn}, member: member, dir: dir, quotaBytes: quotaBytes}
 	if len(member.Server.Alarms()) > 0 { // from a release that let etcd keep the quota
 		if err := e.disarm(ctx); err != nil {
 			e.Close()
@@ -101,13 +109,21 @@ func startMember(ctx context.Context, settings *embed.Config) (member *embed.Etc
 	if member, err = embed.StartEtcd(settings); err != nil {
 		return nil, err
 	}
-	select {
-	case <-member.Server.ReadyNotify():
-		return member, nil
-	case <-member.Server.StopNotify():
-		err = errors.New("it stopped before it was ready")
-	case <-ctx.Done():
-		err = ctx.Err()
+	// With a log that ends too soon, etcd waits for ever. A whole one is committed as soon as the member has elected itself.
+	applied, _ := schema.ReadConsistentIndex(member.Server.Backend().ReadTx())
+	for overdue := time.After(electionPatience); err == nil; {
+		select {
+		case <-member.Server.ReadyNotify():
+			return member, nil
+		case <-overdue:
+			if member.Server.CommittedIndex() < applied {
+				err = errShortLog
+			}
+		case <-member.Server.StopNotify():
+			err = errors.New("it stopped before it was ready")
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
 	}
 	member.Close()
 	return nil, err
@@ -140,6 +156,7 @@ func memberConfig(dir string, logger *zap.Logger) *embed.Config {
 	c.SnapshotCatchUpEntries = 1
 	// A start reads the log since the last snapshot into memory, and an entry can take megabytes.
 	c.SnapshotCount = 100
+	c.MaxWalFiles = 1 // besides those that a start would need
 
 	// The store keeps the quota and compacts. A full etcd would refuse to mark an object as deleted.
 	c.QuotaBackendBytes = -1
@@ -150,14 +167,18 @@ func memberConfig(dir string, logger *zap.Logger) *embed.Config {
 
 // errorLogger drops etcd's warnings, which advise on flags and clusters that
 // an embedded member does not have, and puts its errors in the server's log.
-func errorLogger() *zap.Logger {
+func errorLogger(dir string) *zap.Logger {
 	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"})
-	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(errorLog{}), zap.ErrorLevel))
+	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(errorLog{dir}), zap.ErrorLevel))
 }
 
-type errorLog struct{}
+type errorLog struct{ dir string }
 
-func (errorLog) Write(line []byte) (int, error) {
-	klog.ErrorS(nil, "The embedded etcd reports an error", "report", strings.TrimSpace(string(line)))
+func (l errorLog) Write(line []byte) (int, error) {
+	var cause error
+	if freeBytes(l.dir) < logFileBytes { // another program has filled it, and this may be etcd's last line
+		cause = errDiskFull
+	}
+	klog.ErrorS(cause, "The embedded etcd reports an error", "report", strings.TrimSpace(string(line)))
 	return len(line), nil
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
@@ -43,13 +44,16 @@ func compactRunning(ctx context.Context, connect func() (*rest.Config, error)) (
 	if err != nil {
 		return 0, 0, err
 	}
-	server.Timeout = 24 * time.Hour // or discovery's would apply
+	server.WarningHandler = rest.NoWarnings{} // a failure comes as one too
+	server.Timeout = 24 * time.Hour           // or discovery's would apply
 	client, err := discovery.NewDiscoveryClientForConfig(server)
 	if err != nil {
 		return 0, 0, err
 	}
 	result := client.RESTClient().Post().AbsPath("/compact").Do(ctx)
-	if err := result.Error(); err != nil {
+	if err := result.Error(); errors.As(err, new(*apierrors.StatusError)) {
+		return 0, 0, err
+	} else if err != nil {
 		return 0, 0, fmt.Errorf("the server, which must be running unless it has an embedded etcd, did not compact: %w", err)
 	}
 	var sizes struct{ BytesBefore, BytesAfter int64 }
