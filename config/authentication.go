@@ -19,6 +19,7 @@ type Authentication struct {
 	ClientCAFile string
 	// AuthenticationConfig is a file that lists OIDC issuers.
 	AuthenticationConfig string
+	OIDC
 
 	// RequestHeaderClientCAFile holds the authorities of front proxies, which
 	// name the user in headers. The other RequestHeader options need it.
@@ -54,6 +55,7 @@ func (a *Authentication) flags() *pflag.FlagSet {
 		"PEM `file` of the authorities of client certificates, whose common name is the user and whose organizations are the groups")
 	flags.StringVar(&a.AuthenticationConfig, "authentication-config", "",
 		"AuthenticationConfiguration `file` that lists OIDC issuers")
+	a.addFlags(flags)
 	flags.StringVar(&a.RequestHeaderClientCAFile, "requestheader-client-ca-file", "",
 		"PEM `file` of the authorities of front proxies, which may name the user in headers")
 	flags.StringSliceVar(&a.RequestHeaderAllowedNames, "requestheader-allowed-names", nil,
@@ -84,7 +86,7 @@ func (a *Authentication) complete() error {
 	case trusted && len(a.RequestHeaderUsernameHeaders) == 0:
 		return errors.New("--requestheader-client-ca-file needs --requestheader-username-headers, such as X-Remote-User")
 	}
-	return nil
+	return a.completeBeside(a.AuthenticationConfig)
 }
 
 // trimmed returns a copy of a list without the spaces that people put after commas.

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"time"
 
@@ -11,6 +12,12 @@ import (
 
 // defaultIssuer is kcp's. It holds no address, so tokens outlive a move of the server.
 const defaultIssuer = "https://kcp.default.svc"
+
+// Where a server describes its issuer, and lists the keys that verify its tokens.
+const (
+	IssuerPath = "/.well-known/openid-configuration"
+	KeysPath   = "/openid/v1/jwks"
+)
 
 // ServiceAccounts says how the tokens of service accounts are signed and checked.
 type ServiceAccounts struct {
@@ -25,6 +32,12 @@ type ServiceAccounts struct {
 	ServiceAccountIssuers []string
 	// ServiceAccountMaxTokenExpiration shortens requested tokens, unless it is zero.
 	ServiceAccountMaxTokenExpiration time.Duration
+	// ServiceAccountJWKSURI is where verifiers find the keys. Empty means the server's own path below its ExternalURL.
+	ServiceAccountJWKSURI string
+	// ServiceAccountLocalSubjects leaves the workspace out of a token's subject, and then publishes no keys.
+	ServiceAccountLocalSubjects bool
+	// NamespaceDefaults gives each namespace the account default and the ConfigMap kube-root-ca.crt.
+	NamespaceDefaults bool
 	// APIAudiences are the names by which a token can address this server.
 	APIAudiences []string
 }
@@ -45,6 +58,12 @@ func (s *ServiceAccounts) flags() *pflag.FlagSet {
 		"longest life of a requested token, at least 1h (default: no limit)")
 	flags.StringSliceVar(&s.APIAudiences, "api-audiences", nil,
 		"`names`, one of which a service account token must have as its audience (default: the issuers)")
+	flags.StringVar(&s.ServiceAccountJWKSURI, "service-account-jwks-uri", "",
+		"https `URL` at which verifiers find the keys of tokens (default: "+KeysPath+" below the external URL)")
+	flags.BoolVar(&s.ServiceAccountLocalSubjects, "service-account-local-subjects", false,
+		"leave the workspace out of a token's subject, and publish no keys")
+	flags.BoolVar(&s.NamespaceDefaults, "namespace-defaults", false,
+		"give each namespace the service account default and the ConfigMap kube-root-ca.crt, as Kubernetes does")
 	return flags
 }
 
@@ -54,6 +73,9 @@ func (s *ServiceAccounts) complete() error {
 	}
 	if len(s.APIAudiences) == 0 {
 		s.APIAudiences = s.ServiceAccountIssuers
+	}
+	if keys, err := url.Parse(s.ServiceAccountJWKSURI); s.ServiceAccountJWKSURI != "" && (err != nil || keys.Scheme != "https" || keys.Host == "") {
+		return errors.New("--service-account-jwks-uri must be a URL that starts with https://")
 	}
 	switch limit := s.ServiceAccountMaxTokenExpiration; {
 	case slices.Contains(s.ServiceAccountIssuers, ""):

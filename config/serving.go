@@ -36,6 +36,8 @@ type Serving struct {
 	// ExternalURL begins the URLs that the server publishes, such as a
 	// workspace's. Empty means the address that it listens on.
 	ExternalURL string
+	// ExternalHostname replaces only the host of that address, and gives way to ExternalURL.
+	ExternalHostname string
 
 	// TLSCertFile and TLSPrivateKeyFile name the PEM files of a certificate to
 	// serve. Without them the server's own CA issues one.
@@ -56,6 +58,8 @@ func (s *Serving) flags() *pflag.FlagSet {
 		"`port` to serve HTTPS on; 0 picks a free one")
 	flags.StringVar(&s.ExternalURL, "external-url", "",
 		"https `URL` at which clients reach the server, with any path prefix, for the URLs it publishes (default: the address it listens on)")
+	flags.StringVar(&s.ExternalHostname, "external-hostname", "",
+		"DNS `name` or IP address at which clients reach the server on its own port, if there is no --external-url")
 	flags.StringVar(&s.TLSCertFile, "tls-cert-file", "",
 		"PEM `file` with the certificate to serve, followed by its issuers (default: one from the server's own CA)")
 	flags.StringVar(&s.TLSPrivateKeyFile, "tls-private-key-file", "",
@@ -76,6 +80,9 @@ func (s *Serving) complete() error {
 	}
 	if s.SecurePort < 0 || s.SecurePort > math.MaxUint16 {
 		return fmt.Errorf("--secure-port %d is not between 0 and %d", s.SecurePort, math.MaxUint16)
+	}
+	if host := s.ExternalHostname; host != "" && net.ParseIP(host) == nil && !hostName.MatchString(host) {
+		return fmt.Errorf("--external-hostname %q is not an IP address or a DNS name; for a port or path, use --external-url", host)
 	}
 	if s.ExternalURL != "" {
 		external, err := CleanServerURL(s.ExternalURL)

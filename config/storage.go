@@ -24,6 +24,8 @@ type Storage struct {
 	RootDirectory string
 	// EmbeddedEtcdQuotaBackendBytes is how large the embedded database may grow.
 	EmbeddedEtcdQuotaBackendBytes int64
+	// EmbeddedEtcdClientPort and EmbeddedEtcdPeerPort are accepted as kcp takes them. The embedded etcd opens no port.
+	EmbeddedEtcdClientPort, EmbeddedEtcdPeerPort uint16
 	// CacheSize is how many bytes objects' values, their encodings and the watches' history may take in memory.
 	CacheSize int64
 	// UnsharedDatabase lets one workspace's replaced values fill the database.
@@ -35,6 +37,8 @@ func (s *Storage) flags() *pflag.FlagSet {
 	flags.StringVar(&s.RootDirectory, "root-directory", DefaultRootDirectory,
 		"`directory` for the server's data, its CA and admin.kubeconfig; created if missing")
 	flags.Int64Var(&s.EmbeddedEtcdQuotaBackendBytes, "embedded-etcd-quota-backend-bytes", DefaultQuotaBytes, "`bytes` that the embedded etcd's database may take")
+	flags.Uint16Var(&s.EmbeddedEtcdClientPort, "embedded-etcd-client-port", 0, "unused `port`, accepted for programs that start kcp")
+	flags.Uint16Var(&s.EmbeddedEtcdPeerPort, "embedded-etcd-peer-port", 0, "unused `port`, likewise")
 	s.CacheSize = DefaultCacheBytes
 	flags.Var((*quantity)(&s.CacheSize), "cache-size", "`quantity` of memory for objects, their encodings and the history of watches; others are read from the database")
 	flags.BoolVar(&s.UnsharedDatabase, "unshared-database", false, "let one workspace fill the database by rewriting its objects, where it would get 429 at its share")

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net"
 	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/config/rootdir"
@@ -44,15 +46,19 @@ type parts struct {
 	catalog *registry.Catalog
 	objects objectstore.Shared
 	pins    *pin.Pins
-	cleaner *cleanup.Cleaner
 	dialer  *egress.Dialer
 	mounts  *mount.Mounts
 }
 
 // externalURL starts every published URL, and has no trailing slash.
-func (s *Server) externalURL() string { return cmp.Or(s.options.ExternalURL, s.URL()) }
+func (s *Server) externalURL() string {
+	return cmp.Or(s.options.ExternalURL, "https://"+net.JoinHostPort(cmp.Or(s.options.ExternalHostname, s.url.Hostname()), s.url.Port()))
+}
 
 func (s *Server) startBackend(ctx context.Context) (err error) {
+	if s.options.EmbeddedEtcdClientPort != 0 || s.options.EmbeddedEtcdPeerPort != 0 {
+		klog.Warning("--embedded-etcd-client-port and --embedded-etcd-peer-port have no effect: the embedded etcd opens no port")
+	}
 	if s.backend, err = backends.Open(ctx, s.options.Replica, s.dir.Path(rootdir.Etcd), s.options.EmbeddedEtcdQuotaBackendBytes); err != nil {
 		return err
 	}
@@ -101,6 +107,7 @@ func (s *Server) assembleKinds(ctx context.Context) error {
 	quotas := &quota.Manager{Store: data, Directory: index, MaxCRDs: s.options.MaxCRDsPerWorkspace}
 	p.kinds = kinds.Server{
 		Store: data, Directory: index, Authorizer: rbac, Exports: exports, Quotas: quotas, Issuer: issuer, Tokens: s.users.Tokens(issuer),
+		NamespaceDefaults: s.options.NamespaceDefaults,
 		Workspaces: &workspace.Manager{
 			Store: data, Directory: index, Authorizer: rbac, Pins: p.pins, Exports: exports, CheckMount: p.mounts.CheckCreate, ExternalURL: s.externalURL(),
 		},
@@ -124,7 +131,6 @@ func (s *Server) assembleKinds(ctx context.Context) error {
 // bootstrap adds what a new or older store lacks.
 func (s *Server) bootstrap(ctx context.Context) error {
 	p := &s.parts
-	p.cleaner = cleanup.New(s.store, s.directory)
 	if err := p.kinds.Workspaces.Bootstrap(ctx); err != nil {
 		return fmt.Errorf("making the root workspace: %w", err)
 	}
@@ -153,10 +159,11 @@ func (s *Server) assembleHandler(context.Context) error {
 		Store: s.store, Directory: s.directory, Webhooks: webhooks, RBAC: p.kinds.Authorizer, Options: s.options.Admission,
 		Catalog: p.catalog, Structure: structure, MetaModels: customModels,
 	})
-	checks := registry.Checks{Admission: admission.Chain{Shared: p.objects, Rules: rules}, Authorizer: authorizer.AuthorizerFunc(handler.AuthorizeCreate)}
+	chain := admission.Chain{Shared: p.objects, Rules: rules}
+	checks := registry.Checks{Admission: chain, Authorizer: authorizer.AuthorizerFunc(handler.AuthorizeCreate)}
 	c := handler.Config{
 		Options: s.options, Version: versionInfo(), Store: s.store, Directory: s.directory, Authorizer: p.kinds.Authorizer,
-		Users: s.users, Accounts: p.kinds.Issuer, Audit: s.audit, Tracing: s.tracing, Metrics: s.metrics,
+		Users: s.users, Accounts: p.kinds.Issuer, Audit: s.audit, Tracing: s.tracing, Metrics: s.metrics, Admission: chain,
 		Custom: customresource.New(p.objects, webhooks, customModels, checks), Services: proxy.NewServices(s.store, p.dialer), Mounts: p.mounts,
 	}
 	c.Options.ExternalURL, c.Services.Allow = s.externalURL(), s.options.Proxy
@@ -177,7 +184,8 @@ func (s *Server) assembleHandler(context.Context) error {
 // startControllers runs them until the server closes: among replicas, only while this one leads.
 func (s *Server) startControllers(context.Context) error {
 	p := &s.parts
-	all := slices.Concat(p.catalog.Controllers(), p.mounts.Controllers(), p.cleaner.Controllers(), p.pins.Controllers())
+	cleaner := cleanup.New(s.store, s.directory, s.handler)
+	all := slices.Concat(p.catalog.Controllers(), p.mounts.Controllers(), cleaner.Controllers(), p.pins.Controllers())
 	runner := controller.NewRunner(s.store, s.directory.Logger, s.metrics)
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup

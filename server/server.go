@@ -186,7 +186,9 @@ func (s *Server) loadEncryption(ctx context.Context) (err error) {
 
 func (s *Server) loadCertificate(context.Context) (err error) {
 	var source pki.Source = pki.Supplied{CertFile: s.options.TLSCertFile, KeyFile: s.options.TLSPrivateKeyFile}
-	if s.options.TLSCertFile == "" {
+	if left, found := pki.LeftIn(s.dir); found && s.options.TLSCertFile == "" {
+		source = left
+	} else if s.options.TLSCertFile == "" {
 		hosts := func() []string { return serving.Hosts(s.options.Serving) }
 		if source, err = pki.OpenAuthority(s.dir, hosts); err != nil {
 			return err

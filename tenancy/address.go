@@ -26,6 +26,7 @@ const (
 	ExportService       Service = "apiexport"
 	InitializingService Service = "initializingworkspaces"
 	TerminatingService  Service = "terminatingworkspaces"
+	SchemaService       Service = "apiresourceschema"
 )
 
 // Address is the tenant prefix of a URL and what follows it.
@@ -33,7 +34,7 @@ type Address struct {
 	Service Service
 	// Workspace is the path or ID that the request acts in, or the wildcard.
 	Workspace logicalcluster.Path
-	// Owner and Name identify the APIExport or WorkspaceType behind a virtual workspace.
+	// Owner and Name identify the APIExport or WorkspaceType behind a virtual workspace. That of schemas has no Name.
 	Owner logicalcluster.Path
 	Name  string
 	// Prefix and Rest are the two parts of the path, still escaped. Rest is
@@ -42,8 +43,8 @@ type Address struct {
 }
 
 const offeredServices = "/services/apiexport/<workspace>/<export>/clusters/<workspace or *>/ " +
-	"with its short form /services/<workspace>:<export>/, /services/initializingworkspaces/<workspace>:<type>/ " +
-	"and /services/terminatingworkspaces/<workspace>:<type>/"
+	"with its short form /services/<workspace>:<export>/, /services/initializingworkspaces/<workspace>:<type>/, " +
+	"/services/terminatingworkspaces/<workspace>:<type>/ and /services/apiresourceschema/<workspace>/"
 
 // apiRoots are the first segments that a virtual workspace serves.
 var apiRoots = []string{"", "api", "apis", "openapi", "version", "swagger-2.0.0.pb-v1"}
@@ -137,25 +138,27 @@ func (s *segments) view() (Address, error) {
 	}
 	address := Address{Service: Service(first), Workspace: logicalcluster.Wildcard}
 	var owner string
-	switch address.Service {
-	case "", "replication": // kcp's name for a service that warren does not have
+	// Any word can name an export, so only what follows it can show,
+	// without telling which exports exist, that a URL is simply wrong.
+	endsPrefix := s.peek() == "clusters" || slices.Contains(apiRoots, s.peek())
+	switch service := address.Service; {
+	case service == "", service == "replication": // kcp's name for a service that warren does not have
 		return unsupported()
-	case ExportService:
+	case service == SchemaService && !endsPrefix:
+		owner = s.next()
+	case service == ExportService:
 		if owner = s.next(); s.done() {
 			return unsupported()
 		}
 		address.Name = s.next()
-	case InitializingService, TerminatingService:
+	case service == InitializingService, service == TerminatingService:
 		if s.done() {
 			return unsupported()
 		}
 		owner, address.Name = splitReference(s.next())
+	case !endsPrefix:
+		return unsupported()
 	default:
-		// Any word can name an export, so only what follows it can show,
-		// without telling which exports exist, that a URL is simply wrong.
-		if next := s.peek(); next != "clusters" && !slices.Contains(apiRoots, next) {
-			return unsupported()
-		}
 		address.Service = ExportService
 		owner, address.Name = splitReference(first)
 	}
@@ -164,7 +167,7 @@ func (s *segments) view() (Address, error) {
 	if address.Owner, err = pathInURL(owner); err != nil {
 		return Address{}, err
 	}
-	if len(validation.IsDNS1123Subdomain(address.Name)) > 0 {
+	if address.Service != SchemaService && len(validation.IsDNS1123Subdomain(address.Name)) > 0 {
 		return Address{}, apierrors.NewBadRequest(fmt.Sprintf("name %s in the URL is malformed: write a lower-case DNS name", status.Quote(address.Name)))
 	}
 	if s.peek() == "clusters" {

@@ -27,6 +27,12 @@ const (
 	PathAnnotation = "kcp.io/path"
 	// RequiredGroupsAnnotation on a LogicalCluster limits who may enter the workspace.
 	RequiredGroupsAnnotation = "authorization.kcp.io/required-groups"
+	// OlderInactiveAnnotation is what closed a workspace before kcp 0.32.
+	OlderInactiveAnnotation = "internal.kcp.io/inactive"
+	// MaxObjectsAnnotation on a LogicalCluster limits its objects.
+	MaxObjectsAnnotation = "core.kcp.io/max-total-objects"
+	// MaxObjectsInForce is the server's copy of that, which alone counts, because earlier releases let anyone write the other and gave it no effect.
+	MaxObjectsInForce = "core.warren.dev/max-total-objects-in-force"
 )
 
 // RuleGroup is the name that rules know an API group by, so that the older

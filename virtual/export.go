@@ -134,7 +134,7 @@ func (v *exportWorkspace) CanAccess(_ context.Context, caller user.Info) (bool, 
 
 func (v *exportWorkspace) Unusable() error {
 	if v.cluster != "" {
-		return nil
+		return destination.Inactive(v.consumer)
 	}
 	return status.Forbidden("workspace %q does not exist or has no APIBinding to APIExport %q in workspace %q",
 		v.address.Workspace, v.address.Name, v.address.Owner)

@@ -2,6 +2,7 @@ package bounds
 
 import (
 	"errors"
+	"fmt"
 	"reflect"
 	"strconv"
 	"strings"
@@ -15,12 +16,20 @@ import (
 // holds an absurd quantity. It also refuses a malformed one, as the generated
 // decoders accept some of those and would go where this check has not.
 func CheckProtobuf(message []byte, of reflect.Type) error {
-	return checkMessage(message, of, 0)
+	return checkMessage(message, of, 0, new(int))
 }
 
-func checkMessage(message []byte, of reflect.Type, depth int) error {
+// maxMessages bounds what decoding takes: an empty message is two bytes, and its struct can be hundreds.
+const maxMessages = 250_000
+
+func checkMessage(message []byte, of reflect.Type, depth int, messages *int) error {
 	if depth > maxInputDepth {
 		return ErrTooDeep
+	}
+	if of.Kind() != reflect.Map {
+		if *messages++; *messages > maxMessages {
+			return fmt.Errorf("it holds more than %d messages", maxMessages)
+		}
 	}
 	nested := messageFields(of)
 	for len(message) > 0 {
@@ -44,7 +53,7 @@ func checkMessage(message []byte, of reflect.Type, depth int) error {
 		if of == reflect.TypeFor[resource.Quantity]() {
 			err = CheckQuantity(string(value))
 		} else if field := nested[number]; field != nil {
-			err = checkMessage(value, field, depth+1)
+			err = checkMessage(value, field, depth+1, messages)
 		}
 		if err != nil {
 			return err

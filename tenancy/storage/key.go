@@ -47,7 +47,7 @@ func Builtin(resource schema.GroupResource) Collection {
 
 // Custom returns the collection of a custom or exported resource.
 func Custom(resource schema.GroupResource, identity string) Collection {
-	return Collection(customPrefix + resource.Group + "/" + resource.Resource + "/" + identity + "/")
+	return Collection(customPrefix + cmp.Or(resource.Group, coreGroup) + "/" + resource.Resource + "/" + identity + "/")
 }
 
 // Resource returns the resource whose objects the collection holds.

@@ -12,6 +12,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
 // degree keeps the trees' nodes small, as each write copies a few.
@@ -155,6 +156,18 @@ func (s *Snapshot) InCluster(cluster logicalcluster.Name) []*Record {
 		return record.Cluster == cluster
 	})
 	return records
+}
+
+// ObjectsIn counts what one workspace holds and serves, without going through it.
+func (s *Snapshot) ObjectsIn(cluster logicalcluster.Name) int {
+	before := func(key string) int {
+		return sort.Search(s.byCluster.Len(), func(i int) bool {
+			at, _ := s.byCluster.GetAt(i)
+			return at.Cluster > cluster || at.Cluster == cluster && at.Key >= key
+		})
+	}
+	count := func(prefix string) int { return before(backend.PrefixEnd(prefix)) - before(prefix) }
+	return count(AllKeys) - count(privatePrefix)
 }
 
 // BytesIn returns the size of everything that one workspace holds.

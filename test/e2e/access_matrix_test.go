@@ -74,6 +74,7 @@ var matrixResources = map[string]matrixRow{
 	"coordination.k8s.io/leases":         {},
 	"core.kcp.io/logicalclusters":        {},
 	"core.kcp.io/logicalclusters/status": {},
+	"core.kcp.io/shards":                 {},
 	"discovery.k8s.io/endpointslices":    {member: matrixRead},
 	"events.k8s.io/events":               {member: matrixRead},
 

@@ -42,6 +42,7 @@ func TestAuditKeepsAClientsClaimsApart(t *testing.T) {
 	running, eventOf := auditedServer(t)
 	view := ranch{provider: accessProvider(t, running, "")}.view("root") // which has not bound it
 	event := eventOf(view.Get(t, ranchCowboys).Expect(t, http.StatusForbidden))
+	maps.DeleteFunc(event.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, "authorization.k8s.io/") })
 	if want := map[string]string{"client.warren.dev/path": "root"}; !maps.Equal(event.Annotations, want) {
 		t.Errorf("the event has %v, want %v", event.Annotations, want)
 	}

@@ -181,7 +181,7 @@ func TestBuiltinKindsAreValidatedAndDefaulted(t *testing.T) {
 			{create: builtinRoleRef + `, subjects: [{kind: ServiceAccount, name: a}]`, invalid: "subjects[0].namespace"},
 		},
 	} {
-		if collection != builtinCoreEvents && collection != builtinEvents {
+		if collection != builtinCoreEvents && collection != builtinEvents && collection != builtinLeases {
 			valid := ""
 			if strings.HasSuffix(collection, "bindings") {
 				valid = ", " + builtinRoleRef

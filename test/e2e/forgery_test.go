@@ -137,6 +137,9 @@ func TestNoCRDOrSchemaMayUseAGroupThatTheServerServes(t *testing.T) {
 		t.Fatalf("discovery: %v, %v", groups, err)
 	}
 	for _, group := range groups.Groups {
+		if group.Name == "" { // it is open to other names
+			continue
+		}
 		for collection, manifest := range map[string]testserver.YAML{marketCRDs: marketWidget.crd(), marketSchemas: marketWidget.schema(string(spellingOlder))} {
 			inGroup := strings.NewReplacer("group: market.dev", fmt.Sprintf("group: %q", group.Name), "market.dev", group.Name).Replace(string(manifest))
 			marketRefused(t, at.Do(t, http.MethodPost, collection, testserver.YAML(inGroup)), http.StatusUnprocessableEntity, "serves this group")

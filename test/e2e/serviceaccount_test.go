@@ -113,7 +113,7 @@ func TestATokenNamesItsWorkspace(t *testing.T) {
 		} `json:"kubernetes.io"`
 	}
 	err := authnMust(jwt.ParseSigned(token, []jose.SignatureAlgorithm{jose.ES256})).UnsafeClaimsWithoutVerification(&claims)
-	if err != nil || claims.Private.Cluster != home.ID || claims.Subject != saRobot || *claims.Expiry-*claims.IssuedAt != 3600 {
+	if err != nil || claims.Private.Cluster != home.ID || claims.Subject != "system:kcp:serviceaccount:"+home.ID+":default:robot" || *claims.Expiry-*claims.IssuedAt != 3600 {
 		t.Errorf("the claims are %+v, %v", claims, err)
 	}
 
@@ -266,7 +266,8 @@ func TestSigningKeysPersistAndRotate(t *testing.T) {
 	}
 	second := long.Status.Token
 	saExpect(t, root, "a token about to expire", saResign(second, jose.RS256, rsaKey, time.Now().Add(time.Minute)), true)
-	saExpect(t, root, "an expired token", saResign(second, jose.RS256, rsaKey, time.Now().Add(-time.Second)), false)
+	saExpect(t, root, "a token in its minute of grace", saResign(second, jose.RS256, rsaKey, time.Now().Add(-time.Second)), true)
+	saExpect(t, root, "an expired token", saResign(second, jose.RS256, rsaKey, time.Now().Add(-61*time.Second)), false)
 
 	ecPEM := authnMust(keyutil.MakeEllipticPrivateKeyPEM())
 	ecKey := authnMust(keyutil.ParsePrivateKeyPEM(ecPEM)).(*ecdsa.PrivateKey)

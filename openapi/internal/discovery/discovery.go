@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	discoveryconversion "k8s.io/apiserver/pkg/apis/apidiscovery/v2"
+	endpointdiscovery "k8s.io/apiserver/pkg/endpoints/discovery"
 
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 )
@@ -61,7 +62,7 @@ func Resources(version schema.GroupVersion, resources []*apiset.Resource) runtim
 	for _, r := range resources {
 		document.APIResources = append(document.APIResources, metav1.APIResource{
 			Name: r.Resource, SingularName: r.Singular, Namespaced: r.Namespaced, Kind: r.Kind,
-			Verbs: r.Verbs, ShortNames: r.ShortNames, Categories: r.Categories,
+			Verbs: r.Verbs, ShortNames: r.ShortNames, Categories: r.Categories, StorageVersionHash: storageVersionHash(r.StoredKind),
 		})
 		for _, sub := range r.Subresources {
 			entry := metav1.APIResource{Name: r.Resource + "/" + sub.Name, Namespaced: r.Namespaced, Kind: sub.Kind.Kind, Verbs: sub.Verbs}
@@ -72,6 +73,13 @@ func Resources(version schema.GroupVersion, resources []*apiset.Resource) runtim
 		}
 	}
 	return document
+}
+
+func storageVersionHash(kind schema.GroupVersionKind) string {
+	if kind.Empty() {
+		return ""
+	}
+	return endpointdiscovery.StorageVersionHash(kind.Group, kind.Version, kind.Kind)
 }
 
 const aggregatedKind = "APIGroupDiscoveryList"

@@ -37,7 +37,7 @@ func listKind(r *apiset.Resource) string { return cmp.Or(r.Definition.Names.List
 // customName is the name that Kubernetes would use, unless the tenant's group
 // makes that a built-in name. No kind holds an underscore, so the other is free.
 func customName(r *apiset.Resource, kind string) string {
-	labels := strings.Split(r.Group, ".")
+	labels := strings.Split(cmp.Or(r.Group, "core"), ".")
 	slices.Reverse(labels)
 	name := strings.Join(append(labels, r.Version, kind), ".")
 	if builtinNames().Has(name) {

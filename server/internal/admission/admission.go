@@ -33,6 +33,7 @@ func (Chain) Handles(admission.Operation) bool { return true }
 // Admit lets a tenant's rules change the object, all but what the request's subset
 // demands of it and what its caller's rights rest on. Rules that ask for it run once more after a change.
 func (c Chain) Admit(ctx context.Context, request admission.Attributes, objects admission.ObjectInterfaces) error {
+	warnOfIgnoredKeys(ctx, request)
 	err := c.mutate(ctx, request, objects)
 	if err != nil && !status.Is(err) { // or it would pass for the fault of the client's patch
 		return apierrors.NewInternalError(err)

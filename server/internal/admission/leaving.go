@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -16,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/export"
 	"github.com/warren-gateway/warren/tenancy/status"
 )
@@ -27,11 +29,15 @@ const (
 	notLeaving exit = iota
 	// release removes finalizers from what is leaving. Only the consumer's own validating rules apply.
 	release
-	// withdrawal takes back claims that a binding has accepted. No rule applies.
+	// withdrawal takes back claims that a binding has accepted, or is a server admin's closing or limiting of a workspace. No rule applies.
 	withdrawal
 )
 
 func (w write) findExit() (exit, error) {
+	if self, ok := w.GetObject().(*corev1alpha1.LogicalCluster); ok && w.GetOperation() == admission.Update && w.GetSubresource() == "" &&
+		authz.IsServerAdmin(w.GetUserInfo()) && onlyRestricts(self, w.GetOldObject().(*corev1alpha1.LogicalCluster)) {
+		return withdrawal, nil
+	}
 	if w.byProvider || w.GetOperation() != admission.Update || w.GetSubresource() != "" || w.at.Options.ProvidersHoldConsumers {
 		return notLeaving, nil
 	}
@@ -97,6 +103,18 @@ func onlyWithdraws(binding, old *apisv1alpha2.APIBinding) bool {
 	return sameContent(binding, old)
 }
 
+// onlyRestricts is true of lifting a restriction too. The rules of an inactive workspace cannot be removed, so they must not keep it so.
+func onlyRestricts(self, old *corev1alpha1.LogicalCluster) (changed bool) {
+	self = self.DeepCopy()
+	for _, key := range []string{corev1alpha1.LogicalClusterInactiveAnnotationKey, tenancy.OlderInactiveAnnotation, tenancy.MaxObjectsAnnotation, tenancy.MaxObjectsInForce} {
+		changed = changed || self.Annotations[key] != old.Annotations[key]
+		tenancy.Annotate(self, key, old.Annotations[key])
+	}
+	self.Status = old.Status
+	metav1.SetMetaDataLabel(&self.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, old.Labels[tenancyv1alpha1.WorkspacePhaseLabel])
+	return changed && sameContent(self, old)
+}
+
 type releaseOnlyKey struct{}
 
 // ReleaseOnly marks a request that passes no schema, and so may do no more than remove finalizers from what is leaving.
@@ -111,9 +129,9 @@ func (w write) checkLeaving(ctx context.Context) error {
 		return nil
 	case ctx.Value(releaseOnlyKey{}) != nil:
 		return status.Forbidden("only finalizers can be removed without the provider's schema")
-	case w.GetOperation() != admission.Update || w.GetSubresource() != "" || w.at.Options.ProvidersHoldConsumers:
+	case w.GetOperation() != admission.Update || w.at.Options.ProvidersHoldConsumers:
 		return nil
-	case w.byProvider:
+	case w.byProvider: // also through a status, which for some kinds takes the finalizers
 		if added, _ := w.finalizerChanges(); !added {
 			return nil
 		}
@@ -121,6 +139,8 @@ func (w write) checkLeaving(ctx context.Context) error {
 			return err
 		}
 		return status.Forbidden("no finalizer can be added through a virtual workspace while the object's binding, namespace or workspace is being deleted")
+	case w.GetSubresource() != "":
+		return nil
 	}
 	// The gate lets an update past a provider's maximum in case it is a release.
 	info, _ := request.RequestInfoFrom(ctx)

@@ -166,12 +166,16 @@ func (p params) decodeBuiltin(value []byte) (runtime.Object, error) {
 	if _, _, err := (storage.Codec{}).Decode(value, nil, stored); err != nil {
 		return nil, err
 	}
+	p.at.Catalog.Scheme().Default(stored) // an earlier release, or the server itself, may have written it
 	return p.at.Catalog.Scheme().UnsafeConvertToVersion(stored, p.resource.GroupVersion())
 }
 
 func (p params) decodeCustom(value []byte) (runtime.Object, error) {
 	stored := &unstructured.Unstructured{}
 	if err := stored.UnmarshalJSON(value); err != nil {
+		return nil, err
+	}
+	if err := p.at.applySchema(p.resource.Definition, value, stored); err != nil {
 		return nil, err
 	}
 	wanted := p.resource.GroupVersion()

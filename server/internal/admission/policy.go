@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/generic"
@@ -33,7 +34,7 @@ type policyKind[P, B storage.Object, E generic.Evaluator] struct {
 	spec       func(P) storage.Message
 	compile    func(P) (E, error)
 	compiled   *lru.Cache[E]
-	dispatcher func(workspace, *matching.Matcher) generic.Dispatcher[generic.PolicyHook[P, B, E]]
+	dispatcher func(owner, at workspace, matcher *matching.Matcher) generic.Dispatcher[generic.PolicyHook[P, B, E]]
 }
 
 func validatingPolicies() *policyKind[*validating.Policy, *validating.PolicyBinding, validating.Validator] {
@@ -45,8 +46,8 @@ func validatingPolicies() *policyKind[*validating.Policy, *validating.PolicyBind
 		spec:            func(policy *validating.Policy) storage.Message { return &policy.Spec },
 		compile:         compileValidating,
 		compiled:        lru.New[validating.Validator](cacheBytes),
-		dispatcher: func(at workspace, matcher *matching.Matcher) generic.Dispatcher[validating.PolicyHook] {
-			return validating.NewDispatcher(at, generic.NewPolicyMatcher(matcher))
+		dispatcher: func(owner, _ workspace, matcher *matching.Matcher) generic.Dispatcher[validating.PolicyHook] {
+			return validating.NewDispatcher(owner, generic.NewPolicyMatcher(matcher))
 		},
 	}
 }
@@ -61,17 +62,30 @@ func mutatingPolicies() *policyKind[*mutating.Policy, *mutating.PolicyBinding, m
 		spec:            func(policy *mutating.Policy) storage.Message { return &policy.Spec },
 		compile:         compileMutating,
 		compiled:        lru.New[mutating.PolicyEvaluator](cacheBytes),
-		dispatcher: func(at workspace, matcher *matching.Matcher) generic.Dispatcher[mutating.PolicyHook] {
-			return mutating.NewDispatcher(at, matcher, structures{at})
+		dispatcher: func(owner, at workspace, matcher *matching.Matcher) generic.Dispatcher[mutating.PolicyHook] {
+			return mutating.NewDispatcher(owner, matcher, structures{at})
 		},
 	}
 }
 
-func (k *policyKind[P, B, E]) stage(w write) (check, error) {
+// own is the stage of the workspace's own policies.
+func (k *policyKind[P, B, E]) own(w write) (check, error) { return k.stage(w, w.at) }
+
+// providers is the stage of the policies in the workspace that exports the request's resource.
+func (k *policyKind[P, B, E]) providers(w write) (check, error) {
+	provider, ok := w.at.provider(w.GetResource().GroupResource())
+	if !ok || w.exit != notLeaving || w.at.Options.AdmissionSkipProviderPolicies {
+		return nil, nil
+	}
+	return k.stage(w, provider)
+}
+
+// stage takes the policies, their params and their authorizer from their owner, and the namespace from the write's workspace.
+func (k *policyKind[P, B, E]) stage(w write, owner workspace) (check, error) {
 	if k.needsObject && w.GetObject() == nil {
 		return nil, nil
 	}
-	bindings, err := k.bindings.List(w.at.Store, w.at.id, "")
+	bindings, err := k.bindings.List(w.at.Store, owner.id, "")
 	if err != nil || len(bindings) == 0 {
 		return nil, err
 	}
@@ -81,16 +95,17 @@ func (k *policyKind[P, B, E]) stage(w write) (check, error) {
 		byPolicy[name] = append(byPolicy[name], binding)
 	}
 	return func(ctx context.Context, objects admission.ObjectInterfaces) error {
-		namespaces, err := w.at.onlyNamespace(w.GetNamespace())
+		namespaces, err := w.at.onlyNamespace(w.GetNamespace(), owner.id != w.at.id)
 		if err != nil {
 			return err
 		}
-		request, matcher := w.shownTo(w.at), matching.NewMatcher(namespaces, nil)
+		request, matcher := w.shownTo(owner), matching.NewMatcher(namespaces, nil)
 		var hooks []generic.PolicyHook[P, B, E]
 		spent := new(int)
+		heeds := func(rule metav1.Object) bool { return owner.id != w.at.id || w.heeds(ctx, rule) }
 		for _, name := range slices.Sorted(maps.Keys(byPolicy)) {
 			var missing P
-			policy, err := k.policies.Get(w.at.Store, w.at.id, "", name)
+			policy, err := k.policies.Get(w.at.Store, owner.id, "", name)
 			if err := cmp.Or(err, ctx.Err()); err != nil {
 				return err
 			}
@@ -98,11 +113,14 @@ func (k *policyKind[P, B, E]) stage(w write) (check, error) {
 				continue
 			}
 			// Only what matches is compiled. The dispatcher reports an error by the failure policy.
-			if matches, _, _, err := generic.NewPolicyMatcher(matcher).DefinitionMatches(request, objects, k.describe(policy)); !matches && err == nil || !w.heeds(ctx, policy) {
+			if matches, _, _, err := generic.NewPolicyMatcher(matcher).DefinitionMatches(request, objects, k.describe(policy)); !matches && err == nil || !heeds(policy) {
 				continue
 			}
-			if heeded := slices.DeleteFunc(slices.Clone(byPolicy[name]), func(binding B) bool { return !w.heeds(ctx, binding) }); len(heeded) > 0 {
-				hooks = append(hooks, k.hooks(ctx, w.at, policy, heeded, spent)...)
+			if owner.id != w.at.id {
+				policy.SetNamespace(owner.id.String()) // reinvocation would take it for a consumer's of the same name
+			}
+			if heeded := slices.DeleteFunc(slices.Clone(byPolicy[name]), func(binding B) bool { return !heeds(binding) }); len(heeded) > 0 {
+				hooks = append(hooks, k.hooks(ctx, owner, policy, heeded, spent)...)
 			}
 		}
 		if request.GetSubresource() == "scale" {
@@ -111,7 +129,7 @@ func (k *policyKind[P, B, E]) stage(w write) (check, error) {
 			resource.Definition.WebhookCluster != "" && ctx.Value(releaseOnlyKey{}) == nil {
 			objects = byWebhook{objects, objects.GetObjectConvertor(), w.at, resource.Definition}
 		}
-		return k.dispatcher(w.at, matcher).Dispatch(ctx, request, w.checkedDecoding(objects), hooks)
+		return k.dispatcher(owner, w.at, matcher).Dispatch(ctx, request, w.checkedDecoding(objects), hooks)
 	}, nil
 }
 

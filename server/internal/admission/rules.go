@@ -3,15 +3,19 @@ package admission
 import (
 	"context"
 	"crypto/sha256"
+	"slices"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
 	"github.com/warren-gateway/warren/config"
+	"github.com/warren-gateway/warren/server/internal/kinds/admissionregistration"
 	"github.com/warren-gateway/warren/server/internal/proxy/egress"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
@@ -55,6 +59,7 @@ type Rules struct {
 	Sources
 	mutating, validating []stage
 	converters           *lru.Cache[cachedConverter]
+	schemas              *lru.Cache[paramSchema]
 	structures           *lru.Cache[managedfields.TypeConverter]
 }
 
@@ -67,13 +72,36 @@ type check func(context.Context, admission.ObjectInterfaces) error
 func NewRules(sources Sources) *Rules {
 	boundQuantitiesInCEL()
 	mutators, validators := mutatingWebhooks(), validatingWebhooks()
+	mutations, validations := mutatingPolicies(), validatingPolicies()
 	return &Rules{
 		Sources:    sources,
 		converters: lru.New[cachedConverter](cacheBytes),
+		schemas:    lru.New[paramSchema](cacheBytes),
 		structures: lru.New[managedfields.TypeConverter](cacheBytes),
-		mutating:   []stage{mutatingPolicies().stage, mutators.own, mutators.providers},
-		validating: []stage{validatingPolicies().stage, validators.own, validators.providers},
+		mutating:   []stage{mutations.own, mutations.providers, mutators.own, mutators.providers},
+		validating: []stage{validations.own, validations.providers, validators.own, validators.providers},
 	}
+}
+
+// OverDeletes returns the prefixes of the rules that may have a say in a delete, or none if the workspace and its provider have no such rule.
+func (r *Rules) OverDeletes(cluster logicalcluster.Name, resource schema.GroupResource) (prefixes []string) {
+	owners := []logicalcluster.Name{cluster}
+	if provider, ok := (workspace{Rules: r, id: cluster}).provider(resource); ok {
+		owners = append(owners, provider.id)
+	}
+	for _, owner := range owners {
+		for _, rules := range []storage.Collection{
+			admissionregistration.ValidatingPolicies.Collection, admissionregistration.ValidatingBindings.Collection,
+			admissionregistration.ValidatingWebhooks.Collection, admissionregistration.MutatingWebhooks.Collection,
+		} {
+			prefixes = append(prefixes, rules.Prefix(owner, ""))
+		}
+	}
+	snapshot := r.Store.Snapshot()
+	if slices.Contains(exemptGroups, resource.Group) || !slices.ContainsFunc(prefixes, func(prefix string) bool { return snapshot.Count(storage.Range{Prefix: prefix}) > 0 }) {
+		return nil
+	}
+	return prefixes
 }
 
 // contentKey is the cache key of some messages, and their encoded size.

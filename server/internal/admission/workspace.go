@@ -63,13 +63,17 @@ func (w workspace) namespaces() corelisters.NamespaceLister {
 }
 
 // onlyNamespace reads a write's namespace at once. A policy that is to ignore failures would pass a write if that failed later.
-func (w workspace) onlyNamespace(name string) (corelisters.NamespaceLister, error) {
+// A provider is shown no more of it than its selectors could tell.
+func (w workspace) onlyNamespace(name string, forProvider bool) (corelisters.NamespaceLister, error) {
 	index := namespaceIndex{at: w}
 	if name != "" {
 		if found, _, err := index.GetByKey(name); storage.IsUnavailable(err) {
 			return nil, err
 		} else if err == nil {
 			index.known = found.(*corev1.Namespace)
+		}
+		if index.known != nil && forProvider {
+			index.known = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: index.known.Labels}}
 		}
 	}
 	return corelisters.NewNamespaceLister(index), nil

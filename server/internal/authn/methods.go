@@ -32,6 +32,7 @@ import (
 type Methods struct {
 	users        atomic.Pointer[Tokens]
 	issuers      atomic.Pointer[[]*issuer]
+	opened       atomic.Pointer[[]string]
 	audiences    authenticator.Audiences
 	certificates []authenticator.Request
 	authorities  []*x509.Certificate
@@ -53,9 +54,15 @@ func Load(ctx context.Context, options config.Options, adminToken string, regist
 	m.life, m.stop = context.WithCancel(context.Background())
 	m.users.Store(&Tokens{hash(adminToken): admin})
 	m.issuers.Store(new([]*issuer))
+	m.opened.Store(new([]string))
 	err := m.watch(ctx, "token-auth-file", options.TokenAuthFile, func(context.Context) error { return m.loadUsers(options.TokenAuthFile, adminToken) })
 	if err == nil {
 		err = m.loadCertificates(options.Authentication)
+	}
+	if err == nil && options.OIDCIssuerURL != "" {
+		if err = m.loadFlags(ctx, options.OIDC, options.ServiceAccountIssuers); err != nil {
+			err = fmt.Errorf("cannot use the --oidc-* flags: %w", err)
+		}
 	}
 	if path := options.AuthenticationConfig; err == nil {
 		err = m.watch(ctx, "authentication-config", path, func(ctx context.Context) error {

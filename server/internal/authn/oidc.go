@@ -2,7 +2,6 @@ package authn
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/cel"
 	"k8s.io/apiserver/plugin/pkg/authenticator/token/oidc"
 
+	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/config/textfile"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 )
@@ -33,19 +33,47 @@ type issuer struct {
 	stop context.CancelFunc
 }
 
-// loadIssuers accepts the issuers of an AuthenticationConfiguration, which must not be among reserved.
-// An entry that has not changed keeps its keys, so its issuer need not be up.
+// loadFlags accepts the issuer that the --oidc-* flags name.
+func (m *Methods) loadFlags(ctx context.Context, flags config.OIDC, reserved []string) error {
+	entry := apiserver.JWTAuthenticator{Issuer: apiserver.Issuer{URL: flags.OIDCIssuerURL, Audiences: []string{flags.OIDCClientID}}}
+	entry.ClaimMappings.Username = apiserver.PrefixedClaimOrExpression{Claim: flags.OIDCUsernameClaim, Prefix: &flags.OIDCUsernamePrefix}
+	if flags.OIDCUsernamePrefix == "-" {
+		flags.OIDCUsernamePrefix = ""
+	}
+	if flags.OIDCGroupsClaim != "" {
+		entry.ClaimMappings.Groups = apiserver.PrefixedClaimOrExpression{Claim: flags.OIDCGroupsClaim, Prefix: &flags.OIDCGroupsPrefix}
+	}
+	for claim, value := range flags.OIDCRequiredClaims {
+		entry.ClaimValidationRules = append(entry.ClaimValidationRules, apiserver.ClaimValidationRule{Claim: claim, RequiredValue: value})
+	}
+	if flags.OIDCCAFile != "" {
+		authorities, err := textfile.Read(flags.OIDCCAFile)
+		if err != nil {
+			return err
+		}
+		entry.Issuer.CertificateAuthority = string(authorities)
+	}
+	return m.accept(ctx, apiserver.AuthenticationConfiguration{JWT: []apiserver.JWTAuthenticator{entry}}, flags.OIDCSigningAlgs, reserved)
+}
+
 func (m *Methods) loadIssuers(ctx context.Context, path string, reserved []string) error {
 	var configuration apiserver.AuthenticationConfiguration
 	if err := textfile.ReadConfiguration(path, "AuthenticationConfiguration", &configuration); err != nil {
 		return err
 	}
+	return m.accept(ctx, configuration, oidc.AllValidSigningAlgorithms(), reserved)
+}
+
+// accept puts a configuration in force, whose issuers must not be among reserved.
+// An entry that has not changed keeps its keys, so its issuer need not be up.
+func (m *Methods) accept(ctx context.Context, configuration apiserver.AuthenticationConfiguration, algorithms, reserved []string) error {
 	compiler := cel.NewDefaultCompiler()
 	if err := validation.ValidateAuthenticationConfiguration(compiler, &configuration, reserved).ToAggregate(); err != nil {
 		return err
 	}
-	if configuration.Anonymous != nil && configuration.Anonymous.Enabled {
-		return errors.New("anonymous.enabled must be false: warren has no anonymous user, and its health checks need no credentials")
+	opened, err := openedBy(configuration.Anonymous)
+	if err != nil {
+		return err
 	}
 	old := *m.issuers.Load()
 	var issuers, started []*issuer
@@ -64,14 +92,13 @@ func (m *Methods) loadIssuers(ctx context.Context, path string, reserved []strin
 		if slices.ContainsFunc(entry.ClaimMappings.Extra, func(extra apiserver.ExtraMapping) bool { return extra.Key == authz.HomeKey }) {
 			return fmt.Errorf("jwt[%d].claimMappings.extra: the key %s is for service accounts alone", i, authz.HomeKey)
 		}
-		options := oidc.Options{JWTAuthenticator: entry, Compiler: compiler, SupportedSigningAlgs: oidc.AllValidSigningAlgorithms()}
+		options := oidc.Options{JWTAuthenticator: entry, Compiler: compiler, SupportedSigningAlgs: algorithms}
 		if entry.Issuer.CertificateAuthority != "" {
 			options.CAContentProvider = bundle(entry.Issuer.CertificateAuthority)
 		}
 		added := &issuer{entry: entry}
 		added.life, added.stop = context.WithCancel(m.life)
 		issuers, started = append(issuers, added), append(started, added)
-		var err error
 		if added.AuthenticatorTokenWithHealthCheck, err = oidc.New(added.life, options); err != nil {
 			return fmt.Errorf("jwt[%d]: %w", i, err)
 		}
@@ -81,6 +108,7 @@ func (m *Methods) loadIssuers(ctx context.Context, path string, reserved []strin
 		return !slices.ContainsFunc(started, func(added *issuer) bool { return added.HealthCheck() != nil }), nil
 	})
 	m.issuers.Store(&issuers)
+	m.opened.Store(&opened)
 	return nil
 }
 

@@ -32,7 +32,7 @@ func (h *Handler) router() *mux.Router {
 	router.NotFoundHandler = tenants
 
 	// The server's own routes. Probes have no credentials, so the first ones need none.
-	for path, probe := range h.probes() {
+	for path, probe := range h.probes {
 		router.Path(path).Handler(refusing(readOnly)(probe))
 	}
 	router.Path("/version").Handler(refusing(readOnly)(http.HandlerFunc(h.serveVersion)))
@@ -41,6 +41,11 @@ func (h *Handler) router() *mux.Router {
 			storage.Unpin(r.Context())
 			serve(w, r)
 		})
+	}
+	for path, document := range h.issuerDocuments {
+		signedIn, open := guarded(requireNoGrant, document.ServeHTTP), refusing(readOnly)(document)
+		router.Path(path).MatcherFunc(func(*http.Request, *mux.RouteMatch) bool { return h.Users.Opens(path) }).Handler(open)
+		router.Path(path).Handler(signedIn)
 	}
 	router.Path(metricsPath).Handler(guarded(h.requireGrantInRoot, promhttp.HandlerFor(h.Metrics, promhttp.HandlerOpts{}).ServeHTTP))
 	router.PathPrefix(profilesPath).Handler(guarded(h.requireGrantInRoot, serveProfile))

@@ -22,6 +22,7 @@ const recheckInterval = 5 * time.Second
 
 func (h *Handler) forwardToMount(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 	if mounted, ok := destination.From(r.Context()).(*mount.Destination); ok {
+		_ = decided(r.Context(), nil, nil) // to enter is all that warren decides
 		return h.forward(w, r, mounted.Serve)
 	}
 	next.ServeHTTP(w, r)
@@ -30,6 +31,9 @@ func (h *Handler) forwardToMount(w http.ResponseWriter, r *http.Request, next ht
 
 func (h *Handler) forwardToService(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 	if info, _ := request.RequestInfoFrom(r.Context()); tenancy.IsProxy(info) {
+		if err := h.Admission.Connect(r.Context()); err != nil {
+			return err
+		}
 		return h.forward(w, r, h.Services.Serve)
 	}
 	next.ServeHTTP(w, r)

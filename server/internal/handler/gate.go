@@ -1,6 +1,7 @@
 package handler
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -37,7 +38,11 @@ func (h *Handler) requireService(w http.ResponseWriter, r *http.Request, next ht
 }
 
 func requireAccess(w http.ResponseWriter, r *http.Request, next http.Handler) error {
-	return passUnless(enter(r.Context(), destination.From(r.Context())), w, r, next)
+	if refusal := enter(r.Context(), destination.From(r.Context())); refusal != nil {
+		return decided(r.Context(), refusal, nil)
+	}
+	next.ServeHTTP(w, r)
+	return nil
 }
 
 // serveDocuments answers the requests that are not for a resource.
@@ -52,11 +57,11 @@ func (h *Handler) serveDocuments(w http.ResponseWriter, r *http.Request, next ht
 	if err != nil {
 		return err
 	}
-	if err := at.Authorize(ctx, attributes); err != nil {
+	if err := decided(ctx, at.Authorize(ctx, attributes), nil); err != nil {
 		return err
 	}
-	if probe := h.probes()[attributes.GetPath()]; probe != nil { // clients ask below their server's URL
-		return readOnly(w, r, probe)
+	if own := cmp.Or(h.probes[attributes.GetPath()], h.issuerDocuments[attributes.GetPath()]); own != nil { // clients ask below their server's URL
+		return readOnly(w, r, own)
 	}
 	if err := at.Unusable(); err != nil {
 		warning.AddWarning(ctx, "", err.Error())
@@ -68,6 +73,10 @@ func (h *Handler) serveDocuments(w http.ResponseWriter, r *http.Request, next ht
 
 type resourceKey struct{}
 
+func withResource(ctx context.Context, resource *apiset.Resource, subset objectstore.Subset) context.Context {
+	return context.WithValue(objectstore.WithSubset(ctx, subset), resourceKey{}, resource)
+}
+
 func resourceFrom(ctx context.Context) *apiset.Resource {
 	return ctx.Value(resourceKey{}).(*apiset.Resource)
 }
@@ -76,8 +85,12 @@ func resourceFrom(ctx context.Context) *apiset.Resource {
 func (h *Handler) authorize(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 	ctx := r.Context()
 	info, _ := request.RequestInfoFrom(ctx)
-	resource, subset, err := decide(ctx, destination.From(ctx), r.Method, info)
-	if err != nil {
+	at := destination.From(ctx)
+	resource, subset, err := decide(ctx, at, r.Method, info)
+	if err := decided(ctx, err, func() string {
+		attributes, _ := filters.GetAuthorizerAttributes(ctx) // decide has had them
+		return whyAllowed(at, asStored{attributes, resource})
+	}); err != nil {
 		return err
 	}
 	if info.Verb != "get" && info.Verb != "list" || isLongRunning(r, info) {
@@ -91,7 +104,7 @@ func (h *Handler) authorize(w http.ResponseWriter, r *http.Request, next http.Ha
 		plain.Resource = resource.Resource
 		ctx = request.WithRequestInfo(ctx, &plain)
 	}
-	next.ServeHTTP(w, r.WithContext(context.WithValue(objectstore.WithSubset(ctx, subset), resourceKey{}, resource)))
+	next.ServeHTTP(w, r.WithContext(withResource(ctx, resource, subset)))
 	return nil
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/openapi"
+	"github.com/warren-gateway/warren/server/internal/admission"
 	"github.com/warren-gateway/warren/server/internal/audit"
 	"github.com/warren-gateway/warren/server/internal/authn"
 	"github.com/warren-gateway/warren/server/internal/handler/customresource"
@@ -49,10 +50,11 @@ type Config struct {
 	Tracing  telemetry.Tracing
 	Metrics  *prometheus.Registry
 
-	Builtin  map[registry.Route]http.Handler
-	Custom   *customresource.Handlers
-	Services *proxy.Services
-	Mounts   *mount.Mounts
+	Admission admission.Chain
+	Builtin   map[registry.Route]http.Handler
+	Custom    *customresource.Handlers
+	Services  *proxy.Services
+	Mounts    *mount.Mounts
 }
 
 // Handler serves every route of one server.
@@ -64,6 +66,8 @@ type Handler struct {
 	limits    *limits
 	documents *openapi.Documents
 	requests  *telemetry.Requests
+	// These are served by path, at the top and in every workspace.
+	probes, issuerDocuments map[string]http.Handler
 
 	stopping atomic.Bool
 	draining context.Context
@@ -79,12 +83,14 @@ func New(c Config) (*Handler, error) {
 	h := &Handler{Config: c, documents: openapi.NewDocuments(c.Version), requests: telemetry.NewRequests(c.Metrics, c.Directory, isLongRunning)}
 	h.limits = newLimits(c.Options.Limits, c.Directory, c.Metrics)
 	telemetry.RegisterCache(c.Metrics, "documents", h.documents)
+	h.probes, h.issuerDocuments = h.newProbes(), c.Accounts.Documents(c.Options.ExternalURL)
 	lifecycles := virtual.Lifecycles(c.Directory, c.Authorizer)
 	h.finders = map[tenancy.Service]destination.Finder{
 		tenancy.WorkspaceService:    c.Mounts.Beside(destination.Workspaces(c.Directory, c.Authorizer)),
 		tenancy.ExportService:       virtual.Exports(c.Directory, c.Authorizer),
 		tenancy.InitializingService: lifecycles,
 		tenancy.TerminatingService:  lifecycles,
+		tenancy.SchemaService:       virtual.Schemas(c.Directory, c.Authorizer),
 	}
 	h.draining, h.drain = context.WithCancel(context.Background())
 	h.Handler = withGrownStack(withExternalPath(h.router(), external.EscapedPath()))

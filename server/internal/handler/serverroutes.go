@@ -2,9 +2,6 @@ package handler
 
 import (
 	"cmp"
-	"context"
-	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	httppprof "net/http/pprof"
@@ -37,48 +34,29 @@ func readOnly(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 	return nil
 }
 
+// requireNoGrant is for what everyone who has signed in may read.
+func requireNoGrant(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	return passUnless(decided(r.Context(), nil, nil), w, r, next)
+}
+
 // requireGrantInRoot guards what is about the whole server: root's RBAC must allow the path.
 func (h *Handler) requireGrantInRoot(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 	caller, _ := request.UserFrom(r.Context())
 	asked := authorizer.AttributesRecord{User: caller, Verb: "get", Path: r.URL.Path}
 	if allowed, err := h.Authorizer.Allows(tenancy.Root, asked); !allowed {
-		return cmp.Or(err, authz.Refuse(asked, ""))
+		return decided(r.Context(), cmp.Or(err, authz.Refuse(asked, "")), nil)
 	}
-	next.ServeHTTP(w, r)
-	return nil
+	return passUnless(decided(r.Context(), nil, func() string { return h.Authorizer.Why(tenancy.Root, asked) }), w, r, next)
 }
 
 // requireServerAdmin guards what tells of every tenant, for which no grant in root is enough.
 func requireServerAdmin(deed string) step {
 	return func(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 		if caller, _ := request.UserFrom(r.Context()); !authz.IsServerAdmin(caller) {
-			return status.Forbidden("only a server admin may %s", deed)
+			return decided(r.Context(), status.Forbidden("only a server admin may %s", deed), nil)
 		}
-		next.ServeHTTP(w, r)
-		return nil
+		return passUnless(decided(r.Context(), nil, nil), w, r, next)
 	}
-}
-
-func (h *Handler) probes() map[string]http.Handler {
-	live := probe(func(context.Context) error { return nil })
-	return map[string]http.Handler{"/livez": live, "/healthz": live, "/readyz": probe(h.ready)}
-}
-
-func (h *Handler) ready(ctx context.Context) error {
-	if h.stopping.Load() {
-		return errors.New("the server is shutting down")
-	}
-	return h.Store.Check(ctx)
-}
-
-type probe func(context.Context) error
-
-func (check probe) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if err := check(r.Context()); err != nil {
-		http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		return
-	}
-	_, _ = fmt.Fprint(w, "ok") // a probe that has left needs no answer
 }
 
 func (h *Handler) serveVersion(w http.ResponseWriter, _ *http.Request) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -36,6 +37,11 @@ func endpointSlices() *registry.Kind[*discoveryv1.EndpointSlice] {
 			for i := range slice.Ports {
 				port := &slice.Ports[i]
 				port.Name, port.Protocol = cmp.Or(port.Name, new("")), cmp.Or(port.Protocol, new(corev1.ProtocolTCP))
+			}
+		},
+		Prepare: func(_ context.Context, slice, old *discoveryv1.EndpointSlice) {
+			if old != nil && !maps.Equal(slice.Labels, old.Labels) { // they say which Service it is of
+				slice.Generation = old.Generation + 1
 			}
 		},
 		Validate: validateEndpointSlice,

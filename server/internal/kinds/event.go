@@ -111,6 +111,9 @@ func shortText(name, text string) field.ErrorList {
 // validateNewerEvent has the rules that only events.k8s.io applies.
 func validateNewerEvent(e, old *corev1.Event) field.ErrorList {
 	var errs field.ErrorList
+	if old == nil || !slices.Equal(e.Finalizers, old.Finalizers) {
+		errs = registry.ValidateFinalizers(e)
+	}
 	if e.Series != nil && (old == nil || !equality.Semantic.DeepEqual(e.Series, old.Series)) {
 		if e.Series.Count < 2 {
 			errs = append(errs, field.Invalid(field.NewPath("series", "count"), e.Series.Count, "must be at least 2"))

@@ -30,17 +30,19 @@ type Server struct {
 	Issuer     *serviceaccount.Issuer
 	// Tokens knows every kind of bearer token.
 	Tokens authenticator.Token
+	// NamespaceDefaults gives each namespace an account, and the server's CA.
+	NamespaceDefaults bool
 }
 
 // All returns every built-in kind. A subresource comes after its resource.
 func (s Server) All() []registry.API {
 	return []registry.API{
 		// The core group.
-		namespaces(),
+		s.namespaces(),
 		configMaps(),
 		events(),
 		s.secrets(),
-		services(),
+		s.services(),
 		s.Quotas.ResourceQuotas(),
 		serviceaccount.ServiceAccounts(),
 		s.Issuer.TokenRequests(),
@@ -58,7 +60,7 @@ func (s Server) All() []registry.API {
 		s.selfSubjectRulesReviews(),
 		selfSubjectReviews(),
 		s.Issuer.TokenReviews(s.Tokens),
-		admissionregistration.ValidatingPolicyKind(s.Store),
+		admissionregistration.ValidatingPolicyKind(s.Store, s.Directory),
 		admissionregistration.ValidatingBindingKind(s.Store),
 		admissionregistration.MutatingPolicyKind(s.Store),
 		admissionregistration.MutatingBindingKind(s.Store),
@@ -69,6 +71,7 @@ func (s Server) All() []registry.API {
 		s.Workspaces.Workspaces(),
 		s.Workspaces.LogicalClusters(),
 		s.Workspaces.WorkspaceTypes(),
+		workspace.Shards(),
 		s.Exports.CRDs(),
 		s.Exports.APIResourceSchemas(),
 		s.Exports.APIExports(),

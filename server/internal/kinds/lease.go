@@ -19,6 +19,7 @@ func leases() *registry.Kind[*coordinationv1.Lease] {
 		Namespaced:     true,
 		CreateOnUpdate: true,
 		RequireVersion: true,
+		BareFinalizers: true,
 		Validate: func(_ context.Context, lease, _ *coordinationv1.Lease) field.ErrorList {
 			spec := field.NewPath("spec")
 			errs := apivalidation.ValidateNonnegativeField(int64(ptr.Deref(lease.Spec.LeaseTransitions, 0)), spec.Child("leaseTransitions"))

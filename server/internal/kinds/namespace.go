@@ -13,19 +13,23 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/apis/validate"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 // namespaces describes Namespaces.
-func namespaces() *registry.Kind[*corev1.Namespace] {
-	status := registry.Status[*corev1.Namespace]()
+func (s Server) namespaces() *registry.Kind[*corev1.Namespace] {
+	// Admission rules and network policies select by labels, so the right to a subresource does not reach those.
+	allButLabels := []string{"annotations", "finalizers"}
+	status := registry.Status[*corev1.Namespace](allButLabels...)
 	status.Validate = func(_ context.Context, namespace, _ *corev1.Namespace) field.ErrorList {
 		return validate.OneOf(field.NewPath("status", "phase"), namespace.Status.Phase, phaseOf(namespace))
 	}
 	finalize := registry.Subresource[*corev1.Namespace]{
 		Name:     "finalize",
+		Metadata: allButLabels,
 		Take:     func(into, from *corev1.Namespace) { into.Spec.Finalizers = from.Spec.Finalizers },
 		Validate: validateNamespace,
 	}
@@ -38,6 +42,9 @@ func namespaces() *registry.Kind[*corev1.Namespace] {
 		Container:    true,
 		ValidName:    apivalidation.ValidateNamespaceName,
 		Default: func(namespace *corev1.Namespace) {
+			if namespace.Name != "" { // or else it is generated, and then labelled
+				metav1.SetMetaDataLabel(&namespace.ObjectMeta, corev1.LabelMetadataName, namespace.Name)
+			}
 			if namespace.Status.Phase == "" {
 				namespace.Status.Phase = corev1.NamespaceActive
 			}
@@ -50,10 +57,18 @@ func namespaces() *registry.Kind[*corev1.Namespace] {
 			}
 			return nil
 		},
-		Commit: func(_ context.Context, _ *storage.Txn, namespace, _ *corev1.Namespace) error {
-			namespace.Status.Phase = phaseOf(namespace)
+		Commit: func(_ context.Context, txn *storage.Txn, namespace, old *corev1.Namespace) error {
+			registry.MarkPlainly(namespace, old)
+			if namespace.Status.Phase = phaseOf(namespace); old == nil && s.NamespaceDefaults {
+				txn.Then(func(ctx context.Context) error {
+					_ = s.addDefaults(ctx, tenancy.ClusterFrom(ctx), namespace.Name) // the namespace is made, and a controller tries again
+					return nil
+				})
+			}
 			return nil
 		},
+		Marked:      func(namespace *corev1.Namespace) { namespace.Status.Phase = phaseOf(namespace) },
+		Controllers: s.defaultsControllers(),
 		Fields: func(namespace *corev1.Namespace) fields.Set {
 			return fields.Set{"status.phase": string(namespace.Status.Phase)}
 		},

@@ -7,6 +7,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -35,6 +36,9 @@ func (s Server) subjectAccessReviews() registry.API {
 
 func (s Server) localSubjectAccessReviews() registry.API {
 	local := review(authorizationv1.SchemeGroupVersion, "localsubjectaccessreviews", func(ctx context.Context, asked *authorizationv1.LocalSubjectAccessReview) (err error) {
+		if asked.Spec.NonResourceAttributes != nil {
+			return invalidReview(field.Forbidden(field.NewPath("spec", "nonResourceAttributes"), "a URL is in no namespace"))
+		}
 		if about := asked.Spec.ResourceAttributes; about == nil || about.Namespace != asked.Namespace {
 			return invalidReview(field.Invalid(field.NewPath("spec", "resourceAttributes", "namespace"), field.OmitValueType{}, "must be the namespace of the review"))
 		}
@@ -60,6 +64,7 @@ func (s Server) selfSubjectRulesReviews() registry.API {
 func selfSubjectReviews() registry.API {
 	return review(authenticationv1.SchemeGroupVersion, "selfsubjectreviews", func(ctx context.Context, asked *authenticationv1.SelfSubjectReview) error {
 		caller, _ := request.UserFrom(ctx)
+		asked.CreationTimestamp = metav1.Now()
 		asked.Status.UserInfo = authz.Describe(authz.KnownIn(tenancy.ClusterFrom(ctx), caller))
 		return nil
 	})
@@ -85,7 +90,10 @@ func (s Server) reviewSubject(ctx context.Context, spec authorizationv1.SubjectA
 func (s Server) reviewAccess(ctx context.Context, subject user.Info, resource *authorizationv1.ResourceAttributes,
 	url *authorizationv1.NonResourceAttributes,
 ) (answer authorizationv1.SubjectAccessReviewStatus, err error) {
-	if (resource == nil) == (url == nil) {
+	if resource != nil && url != nil {
+		return answer, invalidReview(field.Forbidden(field.NewPath("spec", "nonResourceAttributes"), "set either this or resourceAttributes"))
+	}
+	if resource == nil && url == nil {
 		return answer, invalidReview(field.Required(field.NewPath("spec", "resourceAttributes"), "set either this or nonResourceAttributes"))
 	}
 	asked := authorizer.AttributesRecord{User: subject, ResourceRequest: resource != nil}
@@ -126,6 +134,6 @@ func (s Server) reviewRules(ctx context.Context, asked *authorizationv1.SelfSubj
 				authorizationv1.ResourceRule{Verbs: rule.Verbs, APIGroups: rule.APIGroups, Resources: rule.Resources, ResourceNames: rule.ResourceNames})
 		}
 	}
-	asked.Status = answer
+	*asked = authorizationv1.SelfSubjectRulesReview{Status: answer}
 	return nil
 }

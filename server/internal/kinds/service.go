@@ -23,7 +23,7 @@ import (
 
 // services describes Services. There is no cluster network, so none is given
 // an IP address or a node port, and a selector selects nothing.
-func services() *registry.Kind[*corev1.Service] {
+func (s Server) services() *registry.Kind[*corev1.Service] {
 	return &registry.Kind[*corev1.Service]{
 		Resource:       corev1.SchemeGroupVersion.WithResource("services"),
 		List:           &corev1.ServiceList{},
@@ -33,10 +33,15 @@ func services() *registry.Kind[*corev1.Service] {
 		ValidName:      apivalidation.NameIsDNSLabel,
 		CreateOnUpdate: true,
 		Proxied:        true,
+		ReturnsDeleted: true,
 		Default:        defaultService,
-		Prepare:        markHeadless,
+		Prepare:        prepareService,
 		Validate:       validateService,
-		Subresources:   []registry.Subresource[*corev1.Service]{registry.Status[*corev1.Service]()},
+		Subresources:   []registry.Subresource[*corev1.Service]{registry.Status[*corev1.Service](registry.WritableMetadata...)},
+		Check: func(ctx context.Context, service, old *corev1.Service) error {
+			return s.Quotas.GuardService(ctx, s.Store.Begin(), service, old) // so that a dry run is refused too
+		},
+		Commit: s.Quotas.GuardService,
 		Fields: func(service *corev1.Service) fields.Set {
 			return fields.Set{"spec.type": string(service.Spec.Type), "spec.clusterIP": service.Spec.ClusterIP}
 		},
@@ -61,14 +66,48 @@ func defaultService(service *corev1.Service) {
 			port.TargetPort = intstr.FromInt32(port.Port)
 		}
 	}
+	switch affinity := spec.SessionAffinityConfig; {
+	case spec.SessionAffinity == corev1.ServiceAffinityNone:
+		spec.SessionAffinityConfig = nil
+	case spec.SessionAffinity == corev1.ServiceAffinityClientIP && (affinity == nil || affinity.ClientIP == nil || affinity.ClientIP.TimeoutSeconds == nil):
+		spec.SessionAffinityConfig = &corev1.SessionAffinityConfig{ClientIP: &corev1.ClientIPConfig{TimeoutSeconds: new(corev1.DefaultClientIPServiceAffinitySeconds)}}
+	}
+	if isExternal(spec) {
+		spec.ExternalTrafficPolicy = cmp.Or(spec.ExternalTrafficPolicy, corev1.ServiceExternalTrafficPolicyCluster)
+	}
+	if spec.Type != corev1.ServiceTypeExternalName {
+		spec.InternalTrafficPolicy = cmp.Or(spec.InternalTrafficPolicy, new(corev1.ServiceInternalTrafficPolicyCluster))
+	}
+	if spec.Type == corev1.ServiceTypeLoadBalancer {
+		spec.AllocateLoadBalancerNodePorts = cmp.Or(spec.AllocateLoadBalancerNodePorts, new(true))
+		for i, ingress := range service.Status.LoadBalancer.Ingress {
+			if ingress.IP != "" && ingress.IPMode == nil {
+				service.Status.LoadBalancer.Ingress[i].IPMode = new(corev1.LoadBalancerIPModeVIP)
+			}
+		}
+	}
 }
 
-// markHeadless says that no cluster IP will come. Clients such as Helm take an
-// empty one as not yet assigned, and wait. A Service without ports must ask to be headless.
-func markHeadless(_ context.Context, service, _ *corev1.Service) {
-	switch spec := &service.Spec; {
+func isExternal(spec *corev1.ServiceSpec) bool {
+	return spec.Type == corev1.ServiceTypeLoadBalancer || spec.Type == corev1.ServiceTypeNodePort ||
+		spec.Type == corev1.ServiceTypeClusterIP && len(spec.ExternalIPs) > 0
+}
+
+// prepareService drops the defaults of a type that the Service no longer has.
+//
+// It also says that no cluster IP will come. Clients such as Helm take an empty one
+// as not yet assigned, and wait. A Service without ports must ask to be headless.
+func prepareService(_ context.Context, service, old *corev1.Service) {
+	spec := &service.Spec
+	if old != nil && isExternal(&old.Spec) && !isExternal(spec) {
+		spec.ExternalTrafficPolicy = ""
+	}
+	if old != nil && old.Spec.Type == corev1.ServiceTypeLoadBalancer && spec.Type != corev1.ServiceTypeLoadBalancer {
+		spec.AllocateLoadBalancerNodePorts, service.Status.LoadBalancer = nil, corev1.LoadBalancerStatus{}
+	}
+	switch {
 	case spec.Type == corev1.ServiceTypeExternalName:
-		spec.ClusterIP = ""
+		spec.ClusterIP, spec.InternalTrafficPolicy = "", nil
 	case spec.ClusterIP == "" && len(spec.Ports) > 0:
 		spec.ClusterIP = corev1.ClusterIPNone
 	}

@@ -143,6 +143,7 @@ func (route Route) rewrite(request *httputil.ProxyRequest) {
 	out.Header.Del("Expect") // the server answers that itself when the body is read
 	request.SetXForwarded()
 	out.Header.Set("X-Forwarded-Prefix", route.Base)
+	out.Header.Set("X-Forwarded-Uri", route.Base+route.Rest)
 	for name, values := range route.Header {
 		out.Header[name] = append(out.Header[name], values...)
 	}

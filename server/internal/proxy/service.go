@@ -53,6 +53,12 @@ func (s *Services) Serve(w http.ResponseWriter, r *http.Request, prefix string) 
 		return err
 	}
 	base, rest := tenancy.SplitProxyPath(tenancy.AddressFrom(ctx).Rest)
+	// Without the slash, a page's relative links would lead out of the proxy. Other clients need none, and may follow no redirect.
+	if rest == "" && (r.Method == http.MethodGet || r.Method == http.MethodHead) && strings.Contains(r.Header.Get("Accept"), "text/html") {
+		w.Header().Set("Location", "/"+strings.TrimLeft(prefix+base, "/")+"/"+(&url.URL{RawQuery: r.URL.RawQuery}).String())
+		w.WriteHeader(http.StatusMovedPermanently)
+		return nil
+	}
 	Route{
 		Transport: s.transport,
 		Backend:   &url.URL{Scheme: scheme, Host: host},

@@ -44,6 +44,9 @@ func Hosts(options config.Serving) []string {
 	if external, err := url.Parse(options.ExternalURL); err == nil && external.Host != "" {
 		hosts = append(hosts, external.Hostname())
 	}
+	if options.ExternalHostname != "" {
+		hosts = append(hosts, options.ExternalHostname)
+	}
 	if !net.ParseIP(options.BindAddress).IsUnspecified() {
 		return append(hosts, options.BindAddress)
 	}

@@ -1,6 +1,7 @@
 package apiset
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -32,6 +33,9 @@ type Definition struct {
 	// there is one. Its Services are that workspace's, so it is part of Hash.
 	WebhookCluster logicalcluster.Name
 
+	// MetadataOnly says that it stands for many CRDs, of whose objects only the metadata can be told.
+	MetadataOnly bool
+
 	load SpecLoader
 }
 
@@ -61,11 +65,39 @@ func Define(cluster logicalcluster.Name, spec *apiextensionsv1.CustomResourceDef
 		if version.Storage {
 			d.StorageVersion = version.Name
 		}
+	}
+	for _, version := range spec.Versions {
 		if version.Served {
 			d.Resources = append(d.Resources, d.resource(version))
 		}
 	}
 	return d, nil
+}
+
+// Schemaless describes a resource whose objects can hold anything, and are the same in all its versions.
+func Schemaless(group string, names apiextensionsv1.CustomResourceDefinitionNames, namespaced bool, versions []string, stored string) (*Definition, error) {
+	spec := &apiextensionsv1.CustomResourceDefinitionSpec{
+		Group: group, Names: names, Scope: apiextensionsv1.ClusterScoped,
+		Conversion: &apiextensionsv1.CustomResourceConversion{Strategy: apiextensionsv1.NoneConverter},
+	}
+	if namespaced {
+		spec.Scope = apiextensionsv1.NamespaceScoped
+	}
+	anything := &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}}
+	for _, name := range versions {
+		spec.Versions = append(spec.Versions, apiextensionsv1.CustomResourceDefinitionVersion{Name: name, Served: true, Storage: name == stored, Schema: anything})
+	}
+	return Define("", spec, nil, func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) { return spec.DeepCopy(), nil })
+}
+
+// MetadataOf describes the objects of all CRDs that have one resource, whatever their kinds, scopes and schemas.
+func MetadataOf(name schema.GroupVersionResource) (*Definition, error) {
+	names := apiextensionsv1.CustomResourceDefinitionNames{Plural: name.Resource, Singular: name.Resource, Kind: "Object", ListKind: "ObjectList"}
+	d, err := Schemaless(name.Group, names, true, []string{name.Version}, name.Version)
+	if err == nil {
+		d.MetadataOnly, d.Hash = true, hash([]byte(d.Hash))
+	}
+	return d, err
 }
 
 func (d *Definition) resource(version apiextensionsv1.CustomResourceDefinitionVersion) *Resource {
@@ -78,6 +110,7 @@ func (d *Definition) resource(version apiextensionsv1.CustomResourceDefinitionVe
 		Namespaced:           d.Namespaced,
 		Verbs:                AllVerbs,
 		Stored:               d.GroupResource,
+		StoredKind:           schema.GroupVersionKind{Group: d.Group, Version: d.StorageVersion, Kind: d.Names.Kind},
 		Definition:           d,
 	}
 	if subresources := version.Subresources; subresources != nil {
@@ -89,6 +122,11 @@ func (d *Definition) resource(version apiextensionsv1.CustomResourceDefinitionVe
 		}
 	}
 	return r
+}
+
+// CRDName is the name of the CRD that defines a resource, which also ends that of its APIResourceSchema.
+func CRDName(resource schema.GroupResource) string {
+	return resource.Resource + "." + cmp.Or(resource.Group, "core")
 }
 
 // Reads says why objects that are stored under another schema of the same
@@ -113,7 +151,7 @@ func (d *Definition) CRD() (*apiextensionsv1.CustomResourceDefinition, error) {
 		return nil, err
 	}
 	return &apiextensionsv1.CustomResourceDefinition{
-		ObjectMeta: metav1.ObjectMeta{Name: d.String(), UID: types.UID(d.Hash)},
+		ObjectMeta: metav1.ObjectMeta{Name: d.Resource + "." + d.Group, UID: types.UID(d.Hash)},
 		Spec:       *spec,
 		Status: apiextensionsv1.CustomResourceDefinitionStatus{
 			AcceptedNames: spec.Names,

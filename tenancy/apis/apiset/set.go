@@ -36,6 +36,8 @@ type Resource struct {
 	// Stored names the objects themselves, which differs from the resource's
 	// own name when it is an equivalent of their own resource.
 	Stored schema.GroupResource
+	// StoredKind is the form in which they are written, and empty for a resource that is only answered.
+	StoredKind schema.GroupVersionKind
 	// Model and ListModel name a built-in resource's OpenAPI definitions.
 	// ListModel is empty if the resource cannot be listed.
 	Model, ListModel string
@@ -182,6 +184,8 @@ func (s *Set) Groups() []Group {
 
 func (r *Resource) rank() int {
 	switch {
+	case r.Group == "": // which tenants can add to
+		return 0
 	case r.Definition != nil:
 		return 2
 	case r.Stored.Group != r.Group:

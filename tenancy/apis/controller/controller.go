@@ -33,6 +33,12 @@ type Again time.Duration
 
 func (a Again) Error() string { return "reconcile again in " + time.Duration(a).String() }
 
+// Refused is what Reconcile returns when a tenant's own rules stand in its way. The key
+// backs off as after a failure, but is neither logged nor counted as one.
+type Refused struct{ Cause error }
+
+func (r Refused) Error() string { return r.Cause.Error() }
+
 // Controller is one loop.
 type Controller struct {
 	Name string
@@ -41,7 +47,9 @@ type Controller struct {
 	// Wants, if set, narrows those changes. It runs while the store is locked.
 	Wants func(*storage.Change) bool
 	// Workers is one unless set. A workspace gets half of them, or one.
-	Workers   int
+	Workers int
+	// PerTree, if set, is instead how many a whole tree of workspaces gets. It is for work that a tenant can make slow.
+	PerTree   int
 	Reconcile func(ctx context.Context, key string, await Await) error
 }
 

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -73,7 +74,13 @@ type loop struct {
 }
 
 func (r *Runner) newLoop(c Controller) *loop {
-	delayed := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[string]{Queue: newTurns(c.Workers, r.queued.WithLabelValues(c.Name))})
+	lanes, holderOf := max(c.Workers/2, 1), func(cluster logicalcluster.Name) logicalcluster.Name { return cluster }
+	if c.PerTree > 0 {
+		lanes, holderOf = c.PerTree, func(cluster logicalcluster.Name) logicalcluster.Name {
+			return r.store.Snapshot().Index().Tenant(cluster)
+		}
+	}
+	delayed := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[string]{Queue: newTurns(lanes, holderOf, r.queued.WithLabelValues(c.Name))})
 	// Each key backs off by itself. The default also has one rate for all, which a tenant's failures would use up.
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](5*time.Millisecond, 15*time.Minute)
 	return &loop{
@@ -147,6 +154,9 @@ func (l *loop) work(ctx context.Context) {
 		} else if again, ok := errors.AsType[Again](err); ok {
 			l.queue.Forget(key)
 			l.queue.AddAfter(key, time.Duration(again))
+		} else if refused, ok := errors.AsType[Refused](err); ok {
+			l.logger(key).V(2).Info("Refused; trying again", "controller", l.Name, "err", refused.Cause)
+			l.queue.AddRateLimited(key)
 		} else if ctx.Err() == nil {
 			l.failures.Inc()
 			l.logger(key).Error(err, "Reconciling failed; trying again", "controller", l.Name)
@@ -164,5 +174,5 @@ func (l *loop) reconcile(ctx context.Context, key string) (err error) {
 			err = fmt.Errorf("panic: %v\n%s", reason, debug.Stack())
 		}
 	}()
-	return l.Reconcile(context.WithValue(ctx, turnKey{}, &turn{began: time.Now()}), key, func(cause string) { l.await(key, cause) })
+	return l.Reconcile(context.WithValue(ctx, turnKey{}, &turn{began: time.Now(), queue: l.queue}), key, func(cause string) { l.await(key, cause) })
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/util/workqueue"
 
@@ -22,24 +23,28 @@ const turnTime = 250 * time.Millisecond
 type turns struct {
 	workqueue.TypedInterface[string]
 	lanesEach uint64
-	seed      maphash.Seed
-	depth     prometheus.Gauge
+	// holderOf names who has the lanes of a workspace's keys.
+	holderOf func(logicalcluster.Name) logicalcluster.Name
+	seed     maphash.Seed
+	depth    prometheus.Gauge
 
 	mu      sync.Mutex
 	lanes   map[string][]string
 	waiting map[string]bool
+	// laneOf remembers the lane of a key that waits or is in hand, as its holder can change meanwhile.
+	laneOf map[string]*lane
 }
 
-// newTurns returns a queue in which one workspace can keep half of the workers busy.
-func newTurns(workers int, depth prometheus.Gauge) *turns {
+type lane struct {
+	name  string
+	users int
+}
+
+func newTurns(lanesEach int, holderOf func(logicalcluster.Name) logicalcluster.Name, depth prometheus.Gauge) *turns {
 	return &turns{
-		TypedInterface: workqueue.NewTyped[string](), lanesEach: uint64(max(workers/2, 1)), seed: maphash.MakeSeed(),
-		lanes: map[string][]string{}, waiting: map[string]bool{}, depth: depth,
+		TypedInterface: workqueue.NewTyped[string](), lanesEach: uint64(lanesEach), holderOf: holderOf, seed: maphash.MakeSeed(),
+		lanes: map[string][]string{}, waiting: map[string]bool{}, laneOf: map[string]*lane{}, depth: depth,
 	}
-}
-
-func (t *turns) laneOf(key string) string {
-	return storage.PlaceOf(key).Cluster.String() + "/" + strconv.FormatUint(maphash.String(t.seed, key)%t.lanesEach, 10)
 }
 
 func (t *turns) Add(key string) {
@@ -49,7 +54,11 @@ func (t *turns) Add(key string) {
 		return
 	}
 	t.depth.Inc()
-	lane := t.laneOf(key)
+	if t.laneOf[key] == nil {
+		t.laneOf[key] = &lane{name: t.holderOf(storage.PlaceOf(key).Cluster).String() + "/" + strconv.FormatUint(maphash.String(t.seed, key)%t.lanesEach, 10)}
+	}
+	t.laneOf[key].users++
+	lane := t.laneOf[key].name
 	// A lane that has keys is queued already, or is about to be by Get.
 	if t.waiting[key], t.lanes[lane] = true, append(t.lanes[lane], key); len(t.lanes[lane]) == 1 {
 		t.TypedInterface.Add(lane)
@@ -73,12 +82,26 @@ func (t *turns) Get() (key string, stopped bool) {
 	return key, false
 }
 
-func (t *turns) Done(key string) { t.TypedInterface.Done(t.laneOf(key)) }
+func (t *turns) Done(key string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	lane := t.laneOf[key]
+	if lane.users--; lane.users == 0 {
+		delete(t.laneOf, key)
+	}
+	t.TypedInterface.Done(lane.name)
+}
 
 // turn is one call of Reconcile.
-type turn struct{ began, firstWrite time.Time }
+type turn struct {
+	began, firstWrite time.Time
+	queue             workqueue.TypedInterface[string]
+}
 
 type turnKey struct{}
+
+// Also has the controller that is running reconcile another key, in a turn of its own.
+func Also(ctx context.Context, key string) { ctx.Value(turnKey{}).(*turn).queue.Add(key) }
 
 // Wrote is for a Reconcile that may make very many writes to call after each.
 // It returns [Again] once others are due a turn. That is no sooner than reading

@@ -32,7 +32,7 @@ func start(t *testing.T, workers int, reconcile func(ctx context.Context, key st
 }
 
 func TestWorkspacesTakeTurns(t *testing.T) {
-	queue := newTurns(1, prometheus.NewGauge(prometheus.GaugeOpts{}))
+	queue := newTurns(1, func(cluster logicalcluster.Name) logicalcluster.Name { return cluster }, prometheus.NewGauge(prometheus.GaugeOpts{}))
 	defer queue.ShutDown()
 	for _, key := range []string{keyIn("busy", 1), keyIn("busy", 2), keyIn("busy", 1), keyIn("busy", 3), keyIn("quiet", 1), keyIn("quiet", 2)} {
 		queue.Add(key)
@@ -46,7 +46,7 @@ func TestWorkspacesTakeTurns(t *testing.T) {
 	if want := []string{keyIn("busy", 1), keyIn("quiet", 1), keyIn("busy", 2), keyIn("quiet", 2), keyIn("busy", 3)}; !slices.Equal(got, want) {
 		t.Errorf("the order is %v, want %v", got, want)
 	}
-	if len(queue.lanes)+len(queue.waiting) > 0 {
+	if len(queue.lanes)+len(queue.waiting)+len(queue.laneOf) > 0 {
 		t.Errorf("an empty queue keeps %v and %v", queue.lanes, queue.waiting)
 	}
 }

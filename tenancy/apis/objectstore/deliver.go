@@ -98,14 +98,18 @@ func (w *watcher) each(ctx context.Context, interest storage.Interest, keys stor
 	return nil
 }
 
-func (w *watcher) sendInitial(ctx context.Context, revision int64, markEnd bool) error {
-	err := w.each(ctx, w.interest(), storage.Range{Prefix: w.key}, revision, func(record *storage.Record, by consent) error {
-		seen, err := w.sees(ctx, record, by)
-		if seen == nil {
-			return err
-		}
-		return w.show(ctx, watch.Added, seen, record.Revision)
-	})
+func (w *watcher) sendInitial(ctx context.Context, revision int64, picked []string, markEnd bool) (err error) {
+	if w.Picks != nil {
+		err = w.sendPicked(ctx, watch.Added, picked, revision)
+	} else {
+		err = w.each(ctx, w.interest(), storage.Range{Prefix: w.key}, revision, func(record *storage.Record, by consent) error {
+			seen, err := w.sees(ctx, record, by)
+			if seen == nil {
+				return err
+			}
+			return w.show(ctx, watch.Added, seen, record.Revision)
+		})
+	}
 	if err != nil || !markEnd || !w.predicate.AllowWatchBookmarks {
 		return err
 	}
@@ -121,6 +125,9 @@ func (w *watcher) sendInitial(ctx context.Context, revision int64, markEnd bool)
 
 // deliver sends what the changes of one revision mean to the watch.
 func (w *watcher) deliver(ctx context.Context, changes []*storage.Change) error {
+	if w.Picks != nil {
+		return w.deliverPicks(ctx, changes)
+	}
 	var shifted bool
 	for _, change := range changes {
 		if place := storage.PlaceOf(change.Record().Key); w.Filter != nil && place.Collection == storage.Bindings.Collection && w.Filter.Shifts(change.Before, change.After) {

@@ -49,6 +49,9 @@ func (s *Storage) GetList(ctx context.Context, key string, options apistorage.Li
 	if err != nil {
 		return err
 	}
+	if t.Picks != nil {
+		return s.listPicked(ctx, snapshot, t, options.Predicate, list)
+	}
 	found := &page{selection: s.selecting(ctx, t, options.Predicate), answer: answerFrom(ctx)}
 	keys := storage.Range{Prefix: t.key, From: from}
 	asked := time.Now()

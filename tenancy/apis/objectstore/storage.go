@@ -199,6 +199,9 @@ func (s *Storage) Get(ctx context.Context, key string, options apistorage.GetOpt
 	if err != nil {
 		return err
 	}
+	if t.Picks != nil {
+		return s.getPicked(ctx, snapshot, t, out)
+	}
 	record := snapshot.Get(t.key)
 	if encoded := answerFrom(ctx); encoded.wantsJSON() && record != nil && t.Filter == nil {
 		if err := hold(ctx, s.sizeOf(record)*growthOfJSON); err != nil {

@@ -27,6 +27,9 @@ type Subset struct {
 	Export tenancy.ExportID
 	// Labels are added to each object written that lacks them, so that it stays in the Filter.
 	Labels map[string]string
+	// Picks, if set, replaces all the above. It names objects that lie outside the workspace and
+	// never change. Their keys are sorted, and each ends in its object's UID.
+	Picks func(bindings []*tenancy.Binding) (keys []string)
 	// Causes are keys or prefixes whose change may end a watch.
 	Causes []string
 }

@@ -49,15 +49,20 @@ func (s *Storage) Watch(ctx context.Context, key string, options apistorage.List
 	if initial {
 		startErr = s.await(ctx, version)
 	}
+	snapshot := s.Store.Snapshot()
 	if initial || version == 0 {
-		after = s.Store.Revision()
+		after = snapshot.Revision()
+	}
+	var picked []string
+	if t.Picks != nil {
+		picked = t.Picks(snapshot.Index().Bindings(t.cluster))
 	}
 	feed := s.Store.Subscribe(after, storage.Subscription{
-		Interest: t.interest(), Keys: t.key, WithBindings: t.Filter != nil,
+		Interest: t.interest(), Keys: t.key, WithBindings: t.Filter != nil || t.Picks != nil,
 		Causes: append([]string{storage.LogicalClusters.Key(t.cluster, "", corev1alpha1.LogicalClusterName)}, t.Causes...),
 	})
 	w := &watcher{selection: s.selecting(ctx, t, options.Predicate)}
-	if w.events = make(chan watch.Event); w.keeps { // then a waiting event holds no object
+	if w.events = make(chan watch.Event); w.keeps && t.Picks == nil { // then a waiting event holds no object
 		w.events = make(chan watch.Event, 10)
 	}
 	ctx, w.stop = context.WithCancel(ctx)
@@ -67,7 +72,7 @@ func (s *Storage) Watch(ctx context.Context, key string, options apistorage.List
 		defer feed.Close()
 		err := surviving(func() error {
 			if startErr == nil && initial {
-				startErr = w.sendInitial(ctx, after, ptr.Deref(options.SendInitialEvents, false))
+				startErr = w.sendInitial(ctx, after, picked, ptr.Deref(options.SendInitialEvents, false))
 			}
 			if startErr != nil {
 				return startErr

@@ -35,11 +35,15 @@ type Body struct {
 
 var protobufMagic = []byte("k8s\x00")
 
-// read returns a request's body, without a byte order mark, if it is fit to decode.
-func (b Body) read(r *http.Request) ([]byte, error) {
-	// The patch handler reads the header in this way, and takes some that mime.ParseMediaType does not.
+// MediaType returns that of a request's body. The patch handler reads the header in this way, and takes some that mime.ParseMediaType does not.
+func MediaType(r *http.Request) string {
 	mediaType, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";")
-	mediaType = strings.ToLower(strings.TrimSpace(mediaType))
+	return strings.ToLower(strings.TrimSpace(mediaType))
+}
+
+// Read returns a request's body, without a byte order mark, if it is fit to decode.
+func (b Body) Read(r *http.Request) ([]byte, error) {
+	mediaType := MediaType(r)
 	// A Scale and delete options have a protobuf form whatever the kind.
 	info, _ := request.RequestInfoFrom(r.Context())
 	if r.Method == http.MethodDelete || info.Subresource == "scale" {

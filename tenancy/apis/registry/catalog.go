@@ -70,6 +70,12 @@ func (c *Catalog) Authorized(ctx context.Context, object runtime.Object) Values 
 	return nil
 }
 
+func addDefault[T storage.Object](c *Catalog, fill func(T)) {
+	if fill != nil {
+		c.scheme.AddTypeDefaultingFunc(storage.New[T](), func(decoded any) { fill(decoded.(T)) })
+	}
+}
+
 func addAuthorized[T storage.Object](c *Catalog, fields func(context.Context, T) Values) {
 	if fields != nil {
 		c.authorized[reflect.TypeFor[T]()] = func(ctx context.Context, object runtime.Object) Values { return fields(ctx, object.(T)) }
@@ -103,17 +109,18 @@ func (c *Catalog) addTypes(version schema.GroupVersion, served, stored []runtime
 
 func (k *Kind[T]) install(c *Catalog) error {
 	object := storage.New[T]()
-	if k.Default != nil {
-		c.scheme.AddTypeDefaultingFunc(object, func(decoded any) { k.Default(decoded.(T)) })
-	}
+	addDefault(c, k.Default)
 	addAuthorized(c, k.Authorized)
 	c.controllers = append(c.controllers, k.Controllers...)
-	stores := map[string]rest.StandardStorage{}
+	stores, metadata := map[string]rest.StandardStorage{}, map[string][]string{}
 	var err error
 	if stores[""], err = k.newStore(c, nil); err != nil {
 		return err
 	}
 	for _, sub := range k.Subresources {
+		if !sub.Unowned {
+			metadata[sub.Name] = sub.Metadata
+		}
 		if stores[sub.Name], err = k.newStore(c, &sub); err != nil {
 			return err
 		}
@@ -135,7 +142,7 @@ func (k *Kind[T]) install(c *Catalog) error {
 		c.resources = append(c.resources, resource)
 		for name, objects := range stores {
 			c.addEndpoint(endpoint{resource: resource, subresource: name, kind: kind, protobuf: resource.Protobuf, confidential: k.Confidential, checkBody: k.CheckBody,
-				hasStatus: k.hasStatus(), asStored: equivalent.register == nil, handler: storedHandler(objects), table: objects})
+				hasStatus: k.hasStatus(), metadata: metadata[name], asStored: equivalent.register == nil, handler: storedHandler(objects), table: objects})
 		}
 	}
 	return nil
@@ -157,6 +164,7 @@ func (k *Kind[T]) describe(equivalent Equivalent) *apiset.Resource {
 		Namespaced:           k.Namespaced,
 		Verbs:                k.Verbs,
 		Stored:               k.Resource.GroupResource(),
+		StoredKind:           k.Resource.GroupVersion().WithKind(kindOf(storage.New[T]())),
 		Model:                modelOf(equivalent.object),
 		ListModel:            modelOf(equivalent.list),
 		Protobuf:             speaksProtobuf(equivalent.object),
@@ -197,6 +205,7 @@ func (k *Kind[T]) fieldLabels(equivalent Equivalent) runtime.FieldLabelConversio
 
 func (a *Action[T]) install(c *Catalog) error {
 	object, verbs := storage.New[T](), []string{"create"}
+	addDefault(c, a.Default)
 	addAuthorized(c, a.Authorized)
 	e := endpoint{subresource: a.Subresource, protobuf: speaksProtobuf(object), confidential: a.Confidential}
 	if a.Subresource == "" {

@@ -54,6 +54,8 @@ type endpoint struct {
 	kind                              schema.GroupVersionKind
 	protobuf, hasStatus, confidential bool
 	checkBody                         func([]byte) error
+	// metadata is what a subresource's writer can come to manage of it.
+	metadata []string
 	// asStored says that objects are sent without conversion.
 	asStored bool
 	table    rest.TableConvertor
@@ -129,14 +131,23 @@ func (c viaUnstructured) ObjectToTyped(object runtime.Object, options ...typed.V
 
 // ignoredFields are those that a write to the endpoint cannot change, and so must not come to own.
 func (c *Catalog) ignoredFields(e endpoint) map[fieldpath.APIVersion]fieldpath.Filter {
-	var ignored *fieldpath.Set
+	ignored := fieldpath.NewSet()
 	switch {
 	case e.subresource == "status":
-		ignored = fieldpath.NewSet(fieldpath.MakePathOrDie("spec"), fieldpath.MakePathOrDie("metadata"))
+		ignored.Insert(fieldpath.MakePathOrDie("spec"))
 	case e.hasStatus:
-		ignored = fieldpath.NewSet(fieldpath.MakePathOrDie("status"))
+		ignored.Insert(fieldpath.MakePathOrDie("status"))
 	default:
 		return nil
+	}
+	if e.subresource != "" && len(e.metadata) == 0 {
+		ignored.Insert(fieldpath.MakePathOrDie("metadata"))
+	} else if e.subresource != "" {
+		for _, name := range append([]string{"ownerReferences"}, WritableMetadata...) {
+			if !slices.Contains(e.metadata, name) {
+				ignored.Insert(fieldpath.MakePathOrDie("metadata", name))
+			}
+		}
 	}
 	filters := map[fieldpath.APIVersion]fieldpath.Filter{}
 	for _, equivalent := range c.equivalents.EquivalentResourcesFor(e.resource.GroupVersionResource, e.subresource) {

@@ -37,7 +37,7 @@ func WithInputChecks(next http.Handler, body Body) http.Handler {
 			decoded.Header.Del("Accept-Encoding") // a long failure would be compressed
 		}
 		held := &heldAnswer{ResponseWriter: w, from: http.StatusBadRequest}
-		if content, err := body.read(r); err != nil {
+		if content, err := body.Read(r); err != nil {
 			status.Write(held, r, err)
 		} else {
 			decoded.Body = io.NopCloser(bytes.NewReader(content))

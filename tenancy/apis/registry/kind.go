@@ -37,7 +37,7 @@ type Kind[T storage.Object] struct {
 	ValidName apivalidation.ValidateNameFunc
 	// BareFinalizers allows finalizers without a domain, as a custom resource does.
 	BareFinalizers bool
-	// Default fills in what a client left out, as the object is decoded.
+	// Default fills in what a client left out: as the object is decoded, and after each patch and mutation.
 	Default func(object T)
 	// Resolve is Prepare for the fields that depend on other stored objects, which may fail to be read.
 	Resolve func(ctx context.Context, object, old T) error
@@ -76,8 +76,12 @@ type Kind[T storage.Object] struct {
 	CountsGenerations bool
 	// CreateOnUpdate lets a PUT create; RequireVersion makes it need a resourceVersion.
 	CreateOnUpdate, RequireVersion bool
+	// ReturnsDeleted answers a delete with the object, and not with a Status.
+	ReturnsDeleted bool
 	// Container makes a delete only mark the object, for a controller to empty and remove.
 	Container bool
+	// Marked, if set, does to the answer of such a delete in a dry run what Commit would have.
+	Marked func(object T)
 	// TTL makes objects expire that long after their last write.
 	TTL time.Duration
 
@@ -95,10 +99,18 @@ type Values map[string]any
 type Subresource[T storage.Object] struct {
 	Name string
 	// Take copies the part from the request's object into a copy of the stored one.
-	Take     func(into, from T)
+	Take func(into, from T)
+	// Metadata names the fields of the metadata that are taken before that, out of [WritableMetadata].
+	Metadata []string
+	// Unowned keeps their writer from becoming their manager.
+	Unowned  bool
 	Validate func(ctx context.Context, object, old T) field.ErrorList
 	Check    func(ctx context.Context, object, old T) error
 }
+
+// WritableMetadata are the fields that the subresources of Kubernetes' oldest kinds can write.
+// There they can write owners too, by which the right to a status would be one to delete.
+var WritableMetadata = []string{"annotations", "finalizers", "labels"}
 
 // Column is one column of a kind's table.
 type Column[T storage.Object] struct {
@@ -131,7 +143,9 @@ type Action[T storage.Object] struct {
 	// [Kind] serves. GroupVersion is then that of T.
 	Subresource  string
 	GroupVersion schema.GroupVersion
-	// Authorized and Confidential are as in a [Kind].
+	// Default, Prepare, Authorized and Confidential are as in a [Kind].
+	Prepare      func(request T)
+	Default      func(request T)
 	Authorized   func(ctx context.Context, request T) Values
 	Confidential bool
 	// Answer gets the name in the URL, which only a subresource has.

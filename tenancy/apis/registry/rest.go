@@ -50,8 +50,11 @@ func (k *Kind[T]) newStore(c *Catalog, sub *Subresource[T]) (rest.StandardStorag
 		DeleteStrategy:            rules,
 		TableConvertor:            table[T]{k},
 		Storage:                   genericregistry.DryRunnableStorage{Storage: objects, Codec: objects.Codec},
-		ReturnDeletedObject:       k.Container,
+		ReturnDeletedObject:       k.Container || k.ReturnsDeleted,
 		ShouldDeleteDuringUpdate:  func(context.Context, string, runtime.Object, runtime.Object) bool { return !k.Container },
+	}
+	if k.Container {
+		registry.AfterDelete = k.markInDryRun
 	}
 	if k.Resolve != nil && rules.sub == nil {
 		resolve := func(ctx context.Context, object, stored runtime.Object) (genericregistry.FinishFunc, error) {
@@ -118,6 +121,9 @@ type answerer[T storage.Object] struct{ action *Action[T] }
 func (a answerer[T]) New() runtime.Object { return storage.New[T]() }
 
 func (a answerer[T]) Create(ctx context.Context, name string, request runtime.Object, validate rest.ValidateObjectFunc, _ *metav1.CreateOptions) (runtime.Object, error) {
+	if a.action.Prepare != nil {
+		a.action.Prepare(request.(T))
+	}
 	if err := validate(ctx, request.DeepCopyObject()); err != nil {
 		return nil, err
 	}
@@ -133,4 +139,13 @@ type unnamedAnswerer[T storage.Object] struct{ answerer[T] }
 
 func (a unnamedAnswerer[T]) Create(ctx context.Context, request runtime.Object, validate rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
 	return a.answerer.Create(ctx, "", request, validate, options)
+}
+
+// markInDryRun makes up for the storage, which marks a container and which a dry run does not reach.
+func (k *Kind[T]) markInDryRun(deleted runtime.Object, options *metav1.DeleteOptions) {
+	if object := deleted.(T); len(options.DryRun) > 0 && object.GetDeletionTimestamp() == nil {
+		if object.SetDeletionTimestamp(new(metav1.Now())); k.Marked != nil {
+			k.Marked(object)
+		}
+	}
 }

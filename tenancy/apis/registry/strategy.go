@@ -11,6 +11,7 @@ import (
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/storage/names"
@@ -46,9 +47,9 @@ func statusOf(object runtime.Object) reflect.Value {
 	return reflect.ValueOf(object).Elem().FieldByName("Status")
 }
 
-// Status is the usual status subresource, which takes T's Status field.
-func Status[T storage.Object]() Subresource[T] {
-	return Subresource[T]{Name: "status", Take: func(into, from T) { statusOf(into).Set(statusOf(from)) }}
+// Status is the usual status subresource, which takes T's Status field and the named fields of its metadata.
+func Status[T storage.Object](metadata ...string) Subresource[T] {
+	return Subresource[T]{Name: "status", Metadata: metadata, Take: func(into, from T) { statusOf(into).Set(statusOf(from)) }}
 }
 
 func (s strategy[T]) PrepareForCreate(ctx context.Context, created runtime.Object) {
@@ -67,9 +68,13 @@ func (s strategy[T]) PrepareForCreate(ctx context.Context, created runtime.Objec
 
 func (s strategy[T]) PrepareForUpdate(ctx context.Context, updated, stored runtime.Object) {
 	object, old := updated.(T), stored.(T)
+	// The libraries expect a stored type of its own, which names no kind. Ours is also the served one, so converting
+	// sets its kind in place. The registry would then take an apply that changes nothing for a change.
+	object.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
+	old.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
 	if s.sub != nil {
 		result := old.DeepCopyObject().(T)
-		result.SetManagedFields(object.GetManagedFields())
+		takeMetadata(result, object, s.sub.Metadata)
 		s.sub.Take(result, object)
 		reflect.ValueOf(object).Elem().Set(reflect.ValueOf(result).Elem())
 		return
@@ -82,6 +87,29 @@ func (s strategy[T]) PrepareForUpdate(ctx context.Context, updated, stored runti
 	}
 	if s.kind.CountsGenerations && IntentDiffers(object, old) {
 		object.SetGeneration(old.GetGeneration() + 1)
+	}
+}
+
+func takeMetadata(into, from metav1.Object, fields []string) {
+	into.SetManagedFields(from.GetManagedFields())
+	for _, name := range fields {
+		switch name {
+		case "annotations":
+			into.SetAnnotations(from.GetAnnotations())
+		case "finalizers":
+			into.SetFinalizers(from.GetFinalizers())
+		case "labels":
+			into.SetLabels(from.GetLabels())
+		}
+	}
+}
+
+// MarkPlainly is for the Commit of a Namespace or CRD, whose delete in Kubernetes sets no grace period and begins no generation.
+func MarkPlainly[T storage.Object](object, old T) {
+	var none T
+	if old != none && old.GetDeletionTimestamp() == nil && object.GetDeletionTimestamp() != nil {
+		object.SetDeletionGracePeriodSeconds(nil)
+		object.SetGeneration(old.GetGeneration())
 	}
 }
 
@@ -117,17 +145,18 @@ func (s strategy[T]) validate(ctx context.Context, object, old T) field.ErrorLis
 	if s.sub != nil {
 		validate = s.sub.Validate
 	}
-	errs := s.validateFinalizers(object)
+	var errs field.ErrorList
+	if !s.kind.BareFinalizers {
+		errs = ValidateFinalizers(object)
+	}
 	if validate == nil {
 		return errs
 	}
 	return append(errs, validate(ctx, object, old)...)
 }
 
-func (s strategy[T]) validateFinalizers(object T) field.ErrorList {
-	if s.kind.BareFinalizers {
-		return nil
-	}
+// ValidateFinalizers refuses those that have no domain, but for Kubernetes' own.
+func ValidateFinalizers(object metav1.Object) field.ErrorList {
 	var errs field.ErrorList
 	standard := []string{string(corev1.FinalizerKubernetes), metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
 	for i, name := range object.GetFinalizers() {

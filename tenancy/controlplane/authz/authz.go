@@ -17,7 +17,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -90,6 +89,18 @@ func (a *Authorizer) Allows(cluster logicalcluster.Name, request authorizer.Attr
 	return grants.allows(identityIn(cluster, request.GetUser()), request), err
 }
 
+// Why names the binding that allows a request, in the form that Kubernetes' audit log has. It is empty if there is none.
+func (a *Authorizer) Why(cluster logicalcluster.Name, request authorizer.Attributes) string {
+	if IsServerAdmin(request.GetUser()) {
+		return ""
+	}
+	grants, _ := a.policyOf(cluster) // it has just been read, and the decision stands without a reason
+	if by, _ := grants.allowedBy(identityIn(cluster, request.GetUser()), request); by.source != "" {
+		return fmt.Sprintf("RBAC: allowed by %s to %s", by.source, by.subject)
+	}
+	return ""
+}
+
 // May is [Authorizer.Allows] for a verb on one cluster-scoped object. The
 // resource may have a subresource after a slash.
 func (a *Authorizer) May(cluster logicalcluster.Name, caller user.Info, verb string, resource schema.GroupResource, name string) (bool, error) {
@@ -108,6 +119,8 @@ func (a *Authorizer) CheckBind(ctx context.Context, exportPath, name string) (lo
 	switch {
 	case provider == nil && IsServerAdmin(caller):
 		return "", nil
+	case provider != nil && provider.StandsIn(name):
+		return provider.ID, nil
 	case provider != nil && (IsServerAdmin(caller) || provider.ID == here || provider.Export(name) != nil):
 		if may, err := a.May(provider.ID, caller, "bind", storage.Exports.Resource(), name); err != nil {
 			return "", err
@@ -167,7 +180,11 @@ func (a *Authorizer) Rules(cluster logicalcluster.Name, caller user.Info, namesp
 		return Everything, nil
 	}
 	grants, err := a.policyOf(cluster)
-	return slices.Concat(slices.Collect(grants.rules(identityIn(cluster, caller), namespace))...), err
+	var all []rbacv1.PolicyRule
+	for _, rules := range grants.rules(identityIn(cluster, caller), namespace) {
+		all = append(all, rules...)
+	}
+	return all, err
 }
 
 func resourceOf(request authorizer.Attributes) schema.GroupResource {

@@ -2,6 +2,7 @@ package authz
 
 import (
 	"cmp"
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -30,12 +31,29 @@ type subject struct {
 type grant struct {
 	namespace string
 	rules     *ruleSet
+	// source names the binding and its role, as the audit log does.
+	source string
+}
+
+type granted struct {
+	subject
+	grant
+}
+
+func (s subject) String() string {
+	if s.group {
+		return fmt.Sprintf("Group %q", s.name)
+	}
+	if namespace, name, err := serviceaccount.SplitUsername(s.name); err == nil {
+		return fmt.Sprintf("ServiceAccount %q", name+"/"+namespace)
+	}
+	return fmt.Sprintf("User %q", s.name)
 }
 
 // Rough sizes, by which the cache counts a policy.
 const (
 	bytesPerPolicy = 500
-	bytesPerGrant  = 100
+	bytesPerGrant  = 200
 	bytesPerRule   = 250
 	bytesPerPart   = 24
 )
@@ -47,33 +65,31 @@ var (
 )
 
 func compile(data *storage.Snapshot, cluster logicalcluster.Name) (compiled policy, bytes int, err error) {
-	type granted struct {
-		subject
-		grant
-	}
 	roles, made := loadRoles(data, cluster), sets.New[granted]()
 	compiled = policy{everyone: {everyones}}
-	add := func(namespace string, role rbacv1.RoleRef, subjects []rbacv1.Subject) {
+	add := func(binding, namespace string, role rbacv1.RoleRef, subjects []rbacv1.Subject) {
 		rules := roles.find(namespace, role)
 		if rules == nil {
 			return
 		}
+		source := fmt.Sprintf("%s of %s %.300q", binding, role.Kind, role.Name)
 		for _, s := range subjects {
-			next := granted{subject{name: s.Name, group: s.Kind == rbacv1.GroupKind}, grant{namespace, rules}}
+			next := granted{subject{name: s.Name, group: s.Kind == rbacv1.GroupKind}, grant{namespace: namespace, rules: rules}}
 			if s.Kind == rbacv1.ServiceAccountKind {
 				next.name = serviceaccount.MakeUsername(cmp.Or(s.Namespace, namespace), s.Name)
 			}
 			if !made.Has(next) {
 				made.Insert(next)
+				next.source = source
 				compiled[next.subject] = append(compiled[next.subject], next.grant)
 			}
 		}
 	}
 	for _, binding := range readable(roles, storage.ClusterRoleBindings) {
-		add("", binding.RoleRef, binding.Subjects)
+		add(fmt.Sprintf("ClusterRoleBinding %.300q", binding.Name), "", binding.RoleRef, binding.Subjects)
 	}
 	for _, binding := range readable(roles, storage.RoleBindings) {
-		add(binding.Namespace, binding.RoleRef, binding.Subjects)
+		add(fmt.Sprintf("RoleBinding %.300q", binding.Name+"/"+binding.Namespace), binding.Namespace, binding.RoleRef, binding.Subjects)
 	}
 	if cluster == tenancy.Root {
 		compiled[everyone] = append(compiled[everyone], everyoneRoot)
@@ -113,8 +129,8 @@ func (v visited[T]) first(value T) bool {
 
 // rules yields the rules that hold for someone in a namespace: those of each
 // role once, however many groups, bindings and aggregating roles lead to it.
-func (p policy) rules(who identity, namespace string) iter.Seq[[]rbacv1.PolicyRule] {
-	return func(yield func([]rbacv1.PolicyRule) bool) {
+func (p policy) rules(who identity, namespace string) iter.Seq2[granted, []rbacv1.PolicyRule] {
+	return func(yield func(granted, []rbacv1.PolicyRule) bool) {
 		subjects, roles, parts := visited[subject]{}, visited[*ruleSet]{}, visited[*rbacv1.PolicyRule]{}
 		for i, name := range slices.Concat(who.names, who.groups) {
 			as := subject{name: name, group: i >= len(who.names)}
@@ -127,7 +143,7 @@ func (p policy) rules(who identity, namespace string) iter.Seq[[]rbacv1.PolicyRu
 					continue
 				}
 				for _, part := range g.rules.parts {
-					if parts.first(&part[0]) && !yield(part) {
+					if parts.first(&part[0]) && !yield(granted{as, g}, part) {
 						return
 					}
 				}
@@ -137,12 +153,17 @@ func (p policy) rules(who identity, namespace string) iter.Seq[[]rbacv1.PolicyRu
 }
 
 func (p policy) allows(who identity, request authorizer.Attributes) bool {
-	for rules := range p.rules(who, request.GetNamespace()) {
+	_, found := p.allowedBy(who, request)
+	return found
+}
+
+func (p policy) allowedBy(who identity, request authorizer.Attributes) (by granted, found bool) {
+	for by, rules := range p.rules(who, request.GetNamespace()) {
 		if Permit(rules, request) {
-			return true
+			return by, true
 		}
 	}
-	return false
+	return by, false
 }
 
 // Permit reports whether any of the rules allows a request.

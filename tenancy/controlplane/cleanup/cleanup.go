@@ -2,10 +2,10 @@
 // workspaces, namespaces, CRDs and bindings. It also collects garbage: the
 // objects whose owners are gone.
 //
-// It works on stored metadata alone, without schemas, conversion or admission,
+// Emptying works on stored metadata alone, without schemas, conversion or admission,
 // so no provider or webhook can hold it up. Only finalizers do, and the
 // container's status names them. A marked container takes no new content, so
-// once a sweep finds it empty it stays so.
+// once a sweep finds it empty it stays so. Garbage does pass admission.
 //
 // It is not for use outside warren.
 package cleanup
@@ -39,6 +39,9 @@ const contentRemains = "SomeResourcesRemain"
 // a manifest from the top, namespace first, and fails on an object that is already gone.
 const namespacePause = 3 * time.Second
 
+// guardedPause is how long a CRD or binding waits for admission to let its objects' dependents go. Those that are left then stay.
+const guardedPause = 30 * time.Second
+
 // Cleaner runs the deletions of one server.
 type Cleaner struct {
 	store     *storage.Store
@@ -47,8 +50,8 @@ type Cleaner struct {
 }
 
 // New returns the Cleaner of a store.
-func New(data *storage.Store, workspaces *directory.Directory) *Cleaner {
-	return &Cleaner{store: data, directory: workspaces, garbage: newCollector(data, workspaces)}
+func New(data *storage.Store, workspaces *directory.Directory, admission Admission) *Cleaner {
+	return &Cleaner{store: data, directory: workspaces, garbage: newCollector(data, workspaces, admission)}
 }
 
 // Controllers returns one loop for each kind of container, and one for garbage.
@@ -166,7 +169,7 @@ func setNamespaceCondition(namespace *corev1.Namespace, kind corev1.NamespaceCon
 	all[i] = next
 }
 
-func (c *Cleaner) emptyCollections(ctx context.Context, cluster logicalcluster.Name, await controller.Await, collections ...storage.Collection) (remainder, error) {
+func (c *Cleaner) emptyCollections(ctx context.Context, cluster logicalcluster.Name, since *metav1.Time, await controller.Await, collections ...storage.Collection) (remainder, error) {
 	var records []*storage.Record
 	for _, collection := range collections {
 		prefix := collection.Prefix(cluster, "")
@@ -178,12 +181,17 @@ func (c *Cleaner) emptyCollections(ctx context.Context, cluster logicalcluster.N
 	if err != nil || !left.empty() {
 		return left, err
 	}
-	return left, c.garbage.collectAfter(ctx, cluster, collections)
+	// The collector is at work on those that pass admission, and knows their owners only while the kinds are served.
+	guarded, err := c.garbage.collectAfter(ctx, cluster, collections)
+	if err == nil && len(guarded) > 0 && time.Since(since.Time).Abs() < guardedPause {
+		err = controller.Again(time.Second)
+	}
+	return left, err
 }
 
 func (c *Cleaner) emptyCRD(ctx context.Context, cluster logicalcluster.Name, crd *apiextensionsv1.CustomResourceDefinition, await controller.Await) (remainder, error) {
 	resource := schema.GroupResource{Group: crd.Spec.Group, Resource: crd.Spec.Names.Plural}
-	return c.emptyCollections(ctx, cluster, await, storage.Custom(resource, storage.LocalIdentity))
+	return c.emptyCollections(ctx, cluster, crd.DeletionTimestamp, await, storage.Custom(resource, storage.LocalIdentity))
 }
 
 func finishCRD(_ *storage.Txn, crd *apiextensionsv1.CustomResourceDefinition, left remainder) bool {
@@ -204,7 +212,7 @@ func (c *Cleaner) emptyBinding(ctx context.Context, cluster logicalcluster.Name,
 	for _, bound := range binding.Status.BoundResources {
 		collections = append(collections, storage.Custom(schema.GroupResource{Group: bound.Group, Resource: bound.Resource}, bound.Schema.IdentityHash))
 	}
-	return c.emptyCollections(ctx, cluster, await, collections...)
+	return c.emptyCollections(ctx, cluster, binding.DeletionTimestamp, await, collections...)
 }
 
 func finishBinding(_ *storage.Txn, binding *apisv1alpha2.APIBinding, left remainder) bool {

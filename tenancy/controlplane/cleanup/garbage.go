@@ -1,6 +1,7 @@
 package cleanup
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -22,11 +23,12 @@ import (
 type collector struct {
 	store     *storage.Store
 	directory *directory.Directory
+	admission Admission
 	builtin   map[schema.GroupKind]*apiset.Resource
 }
 
-func newCollector(data *storage.Store, workspaces *directory.Directory) *collector {
-	c := &collector{store: data, directory: workspaces, builtin: map[schema.GroupKind]*apiset.Resource{}}
+func newCollector(data *storage.Store, workspaces *directory.Directory, admission Admission) *collector {
+	c := &collector{store: data, directory: workspaces, admission: admission, builtin: map[schema.GroupKind]*apiset.Resource{}}
 	for _, resource := range workspaces.Builtin().Resources() {
 		if slices.Contains(resource.Verbs, "get") { // reviews are never stored
 			c.builtin[schema.GroupKind{Group: resource.Group, Kind: resource.Kind}] = resource
@@ -36,7 +38,7 @@ func newCollector(data *storage.Store, workspaces *directory.Directory) *collect
 }
 
 func (c *collector) controller() controller.Controller {
-	return controller.Controller{Name: "garbage collection", Prefix: storage.AllKeys, Wants: c.wants, Workers: 8, Reconcile: c.reconcile}
+	return controller.Controller{Name: "garbage collection", Prefix: storage.AllKeys, Wants: c.wants, Workers: 64, PerTree: 4, Reconcile: c.reconcile}
 }
 
 // wants decodes nothing, and so lets through some objects that need no work.
@@ -58,22 +60,32 @@ func (c *collector) reconcile(ctx context.Context, key string, await controller.
 		await(key)
 		await(cause)
 	}
-	if err := c.collect(ctx, awaitWithKey, key); err != nil {
+	garbage, err := c.collect(ctx, awaitWithKey, key)
+	if err != nil {
 		return err
 	}
+	var refusal error
+	for _, itself := range garbage {
+		refusal = c.deleteGuarded(ctx, itself, awaitWithKey)
+	}
+	return cmp.Or(c.reconcileOwner(ctx, key, awaitWithKey), refusal)
+}
+
+func (c *collector) reconcileOwner(ctx context.Context, key string, await controller.Await) error {
 	owner, err := read(c.store, key)
 	if err != nil {
 		return unlessUnreadable(err)
 	}
 	ofEarlierOwners := c.dependentsAt(storage.PlaceOf(key), func(uid types.UID) bool { return owner == nil || uid != owner.UID })
-	if err := c.collect(ctx, controller.Never, ofEarlierOwners...); err != nil {
+	garbage, err := c.collect(ctx, controller.Never, ofEarlierOwners...)
+	if handOver(ctx, garbage); err != nil {
 		return err
 	}
 	switch {
 	case owner.finalizing(metav1.FinalizerOrphanDependents):
 		return c.orphanDependents(ctx, owner)
 	case owner.finalizing(metav1.FinalizerDeleteDependents):
-		return c.deleteDependents(ctx, owner, awaitWithKey)
+		return c.deleteDependents(ctx, owner, await)
 	}
 	return nil
 }
@@ -107,7 +119,7 @@ func (c *collector) dependentsOf(owner *object) []string {
 
 // collectAfter collects the dependents of collections that have been emptied.
 // It must run while their kinds are still served.
-func (c *collector) collectAfter(ctx context.Context, cluster logicalcluster.Name, emptied []storage.Collection) error {
+func (c *collector) collectAfter(ctx context.Context, cluster logicalcluster.Name, emptied []storage.Collection) ([]guarded, error) {
 	return c.collect(ctx, controller.Never, c.naming(cluster, "", func(owner reference) bool {
 		place, ok := c.locate(cluster, owner)
 		return ok && slices.Contains(emptied, place.Collection)
@@ -116,8 +128,9 @@ func (c *collector) collectAfter(ctx context.Context, cluster logicalcluster.Nam
 
 // collect deletes each object that no owner keeps. One that is kept loses its
 // references to the owners that are gone or are waiting for it to go.
-func (c *collector) collect(ctx context.Context, await controller.Await, keys ...string) error {
-	return edit(ctx, c.store, keys, func(txn *storage.Txn, dependent *object) error {
+// It leaves those that admission has a say in, and returns them.
+func (c *collector) collect(ctx context.Context, await controller.Await, keys ...string) (left []guarded, err error) {
+	err = edit(ctx, c.store, keys, func(txn *storage.Txn, dependent *object) error {
 		if dependent.DeletionTimestamp != nil {
 			return nil
 		}
@@ -128,7 +141,13 @@ func (c *collector) collect(ctx context.Context, await controller.Await, keys ..
 		case len(kept) > 0 || dependent.permanent():
 			dependent.OwnerReferences = kept
 			return dependent.save(txn)
-		case awaited && len(c.dependentsOf(dependent)) > 0:
+		}
+		foreground := awaited && len(c.dependentsOf(dependent)) > 0
+		if len(c.rulesOver(dependent.place)) > 0 {
+			left = append(left, guarded{dependent, foreground})
+			return nil
+		}
+		if foreground {
 			dependent.dropFinalizer(metav1.FinalizerOrphanDependents)
 			dependent.dropFinalizer(metav1.FinalizerDeleteDependents)
 			dependent.Finalizers = append(dependent.Finalizers, metav1.FinalizerDeleteDependents)
@@ -136,6 +155,7 @@ func (c *collector) collect(ctx context.Context, await controller.Await, keys ..
 		storage.MarkDeleted(dependent)
 		return dependent.save(txn)
 	})
+	return left, err
 }
 
 // keepers returns the references that keep a dependent, and whether some other owner waits for it to go.
@@ -172,7 +192,8 @@ func (c *collector) orphanDependents(ctx context.Context, owner *object) error {
 
 func (c *collector) deleteDependents(ctx context.Context, owner *object, await controller.Await) error {
 	keys := c.dependentsOf(owner)
-	if err := c.collect(ctx, controller.Never, keys...); err != nil {
+	garbage, err := c.collect(ctx, controller.Never, keys...)
+	if handOver(ctx, garbage); err != nil {
 		return err
 	}
 	// In a cycle, a dependent that blocks the owner is itself waiting for the owner.

@@ -42,6 +42,11 @@ type Lender interface {
 	Lends(namespace string) ([]rbacv1.PolicyRule, error)
 }
 
+// Explainer is a destination that can name the grant by which it has allowed a request.
+type Explainer interface {
+	Why(request authorizer.Attributes) string
+}
+
 // Finder returns the destination at an address, which goes on reading from the source.
 // It returns nil if there is none, and [Unknown] if a read that would tell has failed.
 type Finder func(storage.Source, tenancy.Address) Interface
@@ -69,7 +74,9 @@ func (u unknown) Authorize(context.Context, authorizer.Attributes) error { retur
 // It is the same for both, so that a stranger cannot tell them apart.
 func Closed(address tenancy.Address, caller user.Info) error {
 	place := "workspace " + status.Quote(address.Workspace.String())
-	if address.Service != tenancy.WorkspaceService {
+	if address.Service == tenancy.SchemaService {
+		place = "workspace " + status.Quote(address.Owner.String())
+	} else if address.Service != tenancy.WorkspaceService {
 		kind := "WorkspaceType"
 		if address.Service == tenancy.ExportService {
 			kind = "APIExport"

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -14,6 +15,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -65,6 +67,10 @@ func (w workspace) Authorize(_ context.Context, request authorizer.Attributes) e
 	return w.rbac.Authorize(w.cluster, request)
 }
 
+func (w workspace) Why(request authorizer.Attributes) string {
+	return w.rbac.Why(w.cluster.ID, request)
+}
+
 func (w workspace) Open(name schema.GroupVersionResource, _ string) (*apiset.Resource, objectstore.Subset, error) {
 	return OpenIn(w.cluster, name)
 }
@@ -75,11 +81,22 @@ func OpenIn(cluster *directory.Cluster, name schema.GroupVersionResource) (*apis
 	if resource == nil {
 		return nil, objectstore.Subset{}, cluster.APIs().Missing(name)
 	}
+	if err := Inactive(cluster); err != nil && resource.Stored != storage.LogicalClusters.Resource() {
+		return nil, objectstore.Subset{}, err
+	}
 	if resource.Definition == nil {
 		return resource, objectstore.Subset{Collection: storage.Builtin(resource.Stored)}, nil
 	}
 	source, _ := cluster.Source(resource.Stored)
 	return resource, objectstore.Subset{Collection: source.Collection(), Causes: []string{source.Key(cluster.ID)}}, nil
+}
+
+// Inactive is the refusal of a workspace that a server admin has closed, and nil for any other. cluster may be nil.
+func Inactive(cluster *directory.Cluster) error {
+	if cluster == nil || cluster.Phase != corev1alpha1.LogicalClusterPhaseInactive {
+		return nil
+	}
+	return status.Forbidden("the workspace is inactive until a server admin removes the annotation %s from its LogicalCluster", corev1alpha1.LogicalClusterInactiveAnnotationKey)
 }
 
 // wildcard is /clusters/*: every workspace at once, for server admins.
@@ -101,7 +118,7 @@ func (w wildcard) Unusable() error { return nil }
 func (w wildcard) Authorize(context.Context, authorizer.Attributes) error { return nil }
 
 // Open also takes an exported resource as <plural>:<identity hash>, since its
-// plain name can mean another thing in each workspace.
+// plain name can mean another thing in each workspace. That name gives the metadata of CRDs' objects.
 func (w wildcard) Open(name schema.GroupVersionResource, _ string) (*apiset.Resource, objectstore.Subset, error) {
 	if resource := w.apis.Find(name); resource != nil {
 		return resource, objectstore.Subset{Collection: storage.Builtin(resource.Stored)}, nil
@@ -113,6 +130,13 @@ func (w wildcard) Open(name schema.GroupVersionResource, _ string) (*apiset.Reso
 		if resource := apiset.New(ForWildcard(definition.Resources)...).Find(plain); resource != nil {
 			return resource, objectstore.Subset{Collection: storage.Custom(resource.Stored, identity)}, nil
 		}
+	}
+	if w.index.Defines(name) {
+		definition, err := apiset.MetadataOf(name)
+		if err != nil {
+			return nil, objectstore.Subset{}, err
+		}
+		return ForWildcard(definition.Resources)[0], objectstore.Subset{Collection: storage.Custom(name.GroupResource(), storage.LocalIdentity)}, nil
 	}
 	return nil, objectstore.Subset{}, w.apis.Missing(name)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -143,6 +144,7 @@ func (d *draft) readLogicalCluster(_ string, record *storage.Record) error {
 	d.Type = logicalcluster.NewPath(object.Annotations[tenancyv1alpha1.LogicalClusterTypeAnnotationKey])
 	d.Phase, d.Deleting = object.Status.Phase, object.DeletionTimestamp != nil
 	d.RequiredGroups = object.Annotations[tenancy.RequiredGroupsAnnotation]
+	d.MaxObjects, _ = strconv.ParseInt(object.Annotations[tenancy.MaxObjectsInForce], 10, 64) // none is zero
 	return nil
 }
 

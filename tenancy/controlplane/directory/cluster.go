@@ -25,6 +25,8 @@ type Cluster struct {
 	Deleting bool
 	// RequiredGroups limits who may enter, unless it is empty.
 	RequiredGroups string
+	// MaxObjects limits how many it holds, unless it is zero.
+	MaxObjects int64
 	// PolicyVersion changes with every change to the workspace's RBAC objects.
 	PolicyVersion int
 
@@ -58,7 +60,7 @@ func (s Source) Key(cluster logicalcluster.Name) string {
 	if s.Binding != nil {
 		return storage.Bindings.Key(cluster, "", s.Binding.Name)
 	}
-	return storage.CRDs.Key(cluster, "", s.Definition.String())
+	return storage.CRDs.Key(cluster, "", apiset.CRDName(s.Definition.GroupResource))
 }
 
 // Source finds where a resource comes from. It finds no built-in one. c may be nil.
@@ -143,6 +145,13 @@ func (c *Cluster) Export(name string) *Export {
 		return nil
 	}
 	return c.exports[name]
+}
+
+// StandsIn reports whether a name is that of an export in kcp's root whose binding asks for nothing here, as its kinds
+// are built in or not offered. A real export of that name comes first. c may be nil.
+func (c *Cluster) StandsIn(export string) bool {
+	return c != nil && c.ID == tenancy.Root && c.exports[export] == nil &&
+		slices.Contains([]string{"tenancy.kcp.io", "topology.kcp.io", "cache.kcp.io", "shards.core.kcp.io"}, export)
 }
 
 // Definition returns the schema of an exported resource, or nil.

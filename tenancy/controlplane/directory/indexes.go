@@ -87,6 +87,10 @@ func consumes(export tenancy.ExportID) string {
 	return fact("binds", export.Cluster.String(), export.Name)
 }
 
+func defines(name schema.GroupVersionResource) string {
+	return fact("defines", name.Group, name.Version, name.Resource)
+}
+
 func usesSchema(uid types.UID) string { return fact("uses", string(uid)) }
 
 func consents(claimer tenancy.ExportID, resource schema.GroupResource, identity string) string {
@@ -129,6 +133,12 @@ func (d *Directory) Exported(resource schema.GroupResource, identity string) (*a
 func (d *Directory) Consented(claimer tenancy.ExportID, resource schema.GroupResource, identity string) bool {
 	_, found := d.index().uses.Get(consents(claimer, resource, identity))
 	return found
+}
+
+// Defines reports whether any workspace serves a resource from a CRD of its own.
+func (d *Directory) Defines(name schema.GroupVersionResource) bool {
+	count, _ := d.index().uses.Get(defines(name))
+	return count > 0
 }
 
 // Schema returns the copy of a schema, or nil, and any one workspace that binds it, or nothing.
@@ -177,6 +187,10 @@ func (x *index) replace(old, next *Cluster) {
 			}
 		}
 	}
+	if !slices.Equal(before.Sources, after.Sources) {
+		x.countCRDs(before.crds, after.crds, -1)
+		x.countCRDs(after.crds, before.crds, +1)
+	}
 	for export := range maps.Values(before.exports) {
 		if after.exports[export.ID.Name] != export {
 			for key := range offersOf(export) {
@@ -188,6 +202,16 @@ func (x *index) replace(old, next *Cluster) {
 		if before.exports[export.ID.Name] != export {
 			for key, definition := range offersOf(export) {
 				x.offers.Set(key, offer{export, definition})
+			}
+		}
+	}
+}
+
+func (x *index) countCRDs(crds, except map[string]Source, step int) {
+	for name, source := range crds {
+		if except[name].Definition != source.Definition {
+			for _, resource := range source.Definition.Resources {
+				x.count(defines(resource.GroupVersionResource), step)
 			}
 		}
 	}

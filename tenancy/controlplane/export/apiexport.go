@@ -53,7 +53,7 @@ func (m *Manager) APIExports() *registry.Kind[*apisv1alpha2.APIExport] {
 	kind.Check = m.checkEvolution
 	kind.Authorized = func(_ context.Context, export *apisv1alpha2.APIExport) registry.Values {
 		const unproven = directory.UnprovenClaimsAnnotation
-		foreign := slices.DeleteFunc(slices.Clone(export.Spec.PermissionClaims), func(claim apisv1alpha2.PermissionClaim) bool { return m.isReservedGroup(claim.Group) })
+		foreign := slices.DeleteFunc(slices.Clone(export.Spec.PermissionClaims), func(claim apisv1alpha2.PermissionClaim) bool { return !m.isForeign(claim) })
 		return registry.Values{"a claim on another export's resource": foreign, "the annotation " + unproven: export.Annotations[unproven]}
 	}
 	kind.Commit = controller.OnCommit(m.reconcileExport)
@@ -77,7 +77,7 @@ func (m *Manager) validateExportSpec(at *field.Path, spec apisv1alpha2.APIExport
 		_, afterPrefix, _ := strings.Cut(resource.Schema, ".")
 		errs = append(errs, slices.Concat(
 			validate.That(afterPrefix == name && len(validation.IsDNS1123Subdomain(resource.Schema)) == 0, field.Invalid(at.Child("schema"), resource.Schema, "must be <prefix>.<plural>.<group>, naming this resource")),
-			validate.That(!m.isReservedGroup(resource.Group), field.Invalid(at.Child("group"), resource.Group, "warren itself serves this group")),
+			validate.That(!m.isReserved(resource.Group, resource.Name), field.Invalid(at.Child("group"), resource.Group, "warren itself serves this group, or this resource of it")),
 			validate.That(offered.First(apisv1alpha2.GroupResource{Group: resource.Group, Resource: resource.Name}), field.Duplicate(at, name)),
 			validate.That(resource.Storage.Virtual == nil, field.Forbidden(at.Child("storage", "virtual"), "operation not supported: the only storage is crd")))...)
 	}
@@ -96,7 +96,7 @@ func (m *Manager) validateExportSpec(at *field.Path, spec apisv1alpha2.APIExport
 			continue
 		}
 		errs = append(errs, validateClaim(at, claim)...)
-		errs = append(errs, validate.That(claim.IdentityHash != "" || m.isReservedGroup(claim.Group),
+		errs = append(errs, validate.That(claim.IdentityHash != "" || !m.isForeign(claim),
 			field.Required(at.Child("identityHash"), "a claim on another export's resource names that export's identity"))...)
 	}
 	return errs

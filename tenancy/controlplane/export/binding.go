@@ -37,6 +37,12 @@ func (m *Manager) APIBindings() *registry.Kind[*apisv1alpha2.APIBinding] {
 	kind.Equivalents = []registry.Equivalent{older, registry.Converted(kcpDev, &kcpapi.APIBindingList{}, bindingFromKcpDev, bindingToKcpDev)}
 	kind.Default = forgetOutdatedClaims
 	kind.Validate = validateBinding
+	kind.Warn = func(ctx context.Context, binding, old *apisv1alpha2.APIBinding) []string {
+		if export := binding.Spec.Reference.Export; old == nil {
+			return m.WarnOfStandIn(tenancy.ClusterFrom(ctx), export.Path, export.Name)
+		}
+		return nil
+	}
 	kind.Releases = withdrawsWithoutGrowing
 	kind.Columns = []registry.Column[*apisv1alpha2.APIBinding]{
 		{Name: "Export", Text: func(b *apisv1alpha2.APIBinding) string {
@@ -83,6 +89,14 @@ func (m *Manager) APIBindings() *registry.Kind[*apisv1alpha2.APIBinding] {
 	return kind
 }
 
+// WarnOfStandIn says that a reference from a workspace to one of kcp's own exports brings no kinds, if they are missing otherwise too.
+func (m *Manager) WarnOfStandIn(here logicalcluster.Name, path, name string) []string {
+	if name == storage.Workspaces.Resource().Group || !m.Directory.ResolveFrom(here, path).StandsIn(name) {
+		return nil
+	}
+	return []string{fmt.Sprintf("binding root's export %s has no effect: there are no partitions, no cache server, and only one shard", name)}
+}
+
 // updateBinding puts a consumer's answers in force, and leaves the rest to the
 // controller. It depends on no object of the provider's, who so cannot fail or stall it.
 func (m *Manager) updateBinding(txn *storage.Txn, cluster logicalcluster.Name, binding, old *apisv1alpha2.APIBinding) error {
@@ -92,7 +106,7 @@ func (m *Manager) updateBinding(txn *storage.Txn, cluster logicalcluster.Name, b
 			return copyExtraAnnotations(binding, export.Object)
 		})
 	}
-	applyClaims(binding)
+	m.applyClaims(cluster, binding, controller.Never)
 	if !m.Directory.Takes(txn, storage.Place{Collection: storage.Bindings.Collection, Cluster: cluster}) {
 		return nil
 	}
@@ -132,7 +146,7 @@ func exportOf(binding *apisv1alpha2.APIBinding) tenancy.ExportID {
 // reconcileBinding follows the export as far as it can. What is bound stays bound,
 // with its last schema, whatever becomes of the export: the objects are the consumer's.
 func (m *Manager) reconcileBinding(txn *storage.Txn, cluster logicalcluster.Name, binding *apisv1alpha2.APIBinding, await controller.Await) error {
-	defer applyClaims(binding)
+	defer m.applyClaims(cluster, binding, await)
 	if shedAnnotations(binding); !keepFinalizer(binding) {
 		return nil
 	}
@@ -148,7 +162,9 @@ func (m *Manager) reconcileBinding(txn *storage.Txn, cluster logicalcluster.Name
 
 	export := m.readExport(txn, exportOf(binding), await)
 	blocked := checkExport(binding, export)
-	if blocked.error == nil {
+	if id := exportOf(binding); m.Directory.Cluster(id.Cluster).StandsIn(id.Name) && len(binding.Status.BoundResources) == 0 {
+		blocked = obstacle{}
+	} else if blocked.error == nil {
 		blocked = withinRoom(binding, func() obstacle { return m.followExport(txn, cluster, binding, export, await) })
 	}
 	if storage.IsUnavailable(blocked.error) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
@@ -18,18 +19,22 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/apis/validate"
 	"github.com/warren-gateway/warren/tenancy/bounds"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 // applyClaims works out what the export both asks for and has been granted. It
 // runs in every write of a binding, so withdrawn consent ends with that write.
-func applyClaims(binding *apisv1alpha2.APIBinding) {
+func (m *Manager) applyClaims(cluster logicalcluster.Name, binding *apisv1alpha2.APIBinding, await controller.Await) {
 	var applied []apisv1alpha2.ScopedPermissionClaim
-	var unexpected error
+	var unexpected, unapplied error
+	var unknown []string
 	asked := indexClaims(binding.Status.ExportPermissionClaims)
 	for _, answer := range binding.Spec.PermissionClaims {
 		if answer.State != apisv1alpha2.ClaimAccepted {
@@ -40,6 +45,10 @@ func applyClaims(binding *apisv1alpha2.APIBinding) {
 			unexpected = fmt.Errorf("the claim on %s is accepted, but the export does not make it", answer.String())
 			continue
 		}
+		if m.isUnknown(cluster, answer.PermissionClaim, await) {
+			unknown = append(unknown, schema.GroupResource{Group: answer.Group, Resource: answer.Resource}.String())
+			continue
+		}
 		claim := answer.ScopedPermissionClaim
 		if claim.Verbs = commonVerbs(claim.Verbs, question.Verbs); len(claim.Verbs) > 0 {
 			applied = append(applied, claim)
@@ -47,7 +56,27 @@ func applyClaims(binding *apisv1alpha2.APIBinding) {
 	}
 	binding.Status.AppliedPermissionClaims = applied
 	report(binding, apisv1alpha2.PermissionClaimsValid, apisv1alpha2.InvalidPermissionClaimsReason, unexpected)
-	report(binding, apisv1alpha2.PermissionClaimsApplied, "", nil)
+	if len(unknown) > 0 {
+		unapplied = fmt.Errorf("the export claims resources that are not built in, nor part of the export that the claim names: %s", status.List(unknown))
+	}
+	report(binding, apisv1alpha2.PermissionClaimsApplied, apisv1alpha2.InternalErrorReason, unapplied)
+}
+
+// isUnknown reports whether a claim names a resource that is not there to be had. Whether an identity exists is no
+// consumer's business, so a claim on another export's resource is judged only once the workspace binds that identity.
+func (m *Manager) isUnknown(id logicalcluster.Name, claim apisv1alpha2.PermissionClaim, await controller.Await) bool {
+	resource := schema.GroupResource{Group: claim.Group, Resource: claim.Resource}
+	if !m.isForeign(claim) {
+		return !slices.ContainsFunc(m.Directory.Builtin().Resources(), func(r *apiset.Resource) bool { return r.GroupResource() == resource })
+	}
+	await(storage.Bindings.Prefix(id, ""))
+	cluster := m.Directory.Cluster(id)
+	if cluster == nil || !slices.ContainsFunc(cluster.Sources, func(source directory.Source) bool { return source.Identity == claim.IdentityHash }) {
+		return false
+	}
+	source, _ := cluster.Source(resource)
+	offered, _ := m.Directory.Exported(resource, claim.IdentityHash)
+	return source.Identity != claim.IdentityHash && offered == nil
 }
 
 // commonVerbs intersects two lists, in which * stands for every verb of the other.
@@ -77,7 +106,7 @@ func (m *Manager) markUnprovenClaims(ctx context.Context, export, old *apisv1alp
 	var unproven []string
 	listed := sets.New(directory.UnprovenClaims(export)...)
 	for _, claim := range export.Spec.PermissionClaims {
-		if m.isReservedGroup(claim.Group) || proven.Has(claim.String()) {
+		if !m.isForeign(claim) || proven.Has(claim.String()) {
 			continue
 		}
 		if old != nil && listed.Has(claim.String()) {

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
@@ -71,13 +73,16 @@ func TestAClaimHoldsAsFarAsBothSidesAgree(t *testing.T) {
 		{"all verbs asked", claims{claimOn("secrets", "*")}, answers{accept("secrets", "get")}, "secrets:get", true},
 		{"all verbs accepted", claims{claimOn("secrets", "get")}, answers{accept("secrets", "*")}, "secrets:get", true},
 		{"one that is not asked", claims{claimOn("secrets", "get")}, answers{accept("events", "*"), accept("secrets", "get")}, "secrets:get", false},
+		{"a misspelt resource", claims{claimOn("secrts", "get")}, answers{accept("secrts", "get")}, "", true},
 		{"another identity", claims{claimOn("secrets", "get")}, answers{foreign}, "", false},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			binding := answering(tc.given)
 			binding.Status.ExportPermissionClaims = tc.asked
 			binding.Status.AppliedPermissionClaims = []apisv1alpha2.ScopedPermissionClaim{accept("earlier", "*").ScopedPermissionClaim}
-			applyClaims(binding)
+			index := directory.New()
+			index.Serve(apiset.New(&apiset.Resource{GroupVersionResource: storage.Secrets.Resource().WithVersion("v1")}))
+			(&Manager{Directory: index}).applyClaims("consumer", binding, controller.Never)
 			if got, valid := appliedIn(binding), conditions.IsTrue(binding, apisv1alpha2.PermissionClaimsValid); got != tc.want || valid != tc.valid {
 				t.Errorf("applied %q, valid: %v; want %q and %v", got, valid, tc.want, tc.valid)
 			}

@@ -11,10 +11,13 @@ import (
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/validation"
 	"k8s.io/apiextensions-apiserver/pkg/registry/customresourcedefinition"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/bounds"
@@ -25,7 +28,8 @@ type crdObject = apiextensionsv1.CustomResourceDefinition
 
 // CRDs describes CustomResourceDefinitions, with the rules of the Kubernetes library.
 func (m *Manager) CRDs() *registry.Kind[*crdObject] {
-	status := registry.Status[*crdObject]()
+	status := registry.Status[*crdObject](registry.WritableMetadata...)
+	status.Unowned = true
 	status.Validate = func(ctx context.Context, object, old *crdObject) field.ErrorList {
 		return withInternal(ctx, object, old, validation.ValidateUpdateCustomResourceDefinitionStatus)
 	}
@@ -55,7 +59,7 @@ func (m *Manager) CRDs() *registry.Kind[*crdObject] {
 }
 
 func (m *Manager) commitCRD(ctx context.Context, txn *storage.Txn, crd, old *crdObject) error {
-	if old != nil {
+	if registry.MarkPlainly(crd, old); old != nil {
 		// Routing rests on these, so the status subresource cannot set them.
 		crd.Status.AcceptedNames = old.Status.AcceptedNames
 		for _, owned := range []apiextensionsv1.CustomResourceDefinitionConditionType{apiextensionsv1.NamesAccepted, apiextensionsv1.Established} {
@@ -80,10 +84,11 @@ func (m *Manager) reconcileCRD(txn *storage.Txn, cluster logicalcluster.Name, cr
 	set := func(condition apiextensionsv1.CustomResourceDefinitionConditionType, status apiextensionsv1.ConditionStatus, reason, message string) {
 		apihelpers.SetCRDCondition(crd, apiextensionsv1.CustomResourceDefinitionCondition{Type: condition, Status: status, Reason: reason, Message: message})
 	}
-	if !equality.Semantic.DeepEqual(crd.Spec.Names, crd.Status.AcceptedNames) {
+	established := apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established)
+	if !established || !equality.Semantic.DeepEqual(crd.Spec.Names, crd.Status.AcceptedNames) { // only what is served holds its names
 		if conflict := m.rivalNames(txn, cluster, storage.CRDs.Key(cluster, "", crd.Name), await)(crd.Spec.Group, crd.Spec.Names); conflict != nil {
 			set(apiextensionsv1.NamesAccepted, apiextensionsv1.ConditionFalse, "NamingConflict", conflict.Error())
-			if !apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
+			if !established {
 				set(apiextensionsv1.Established, apiextensionsv1.ConditionFalse, "NotAccepted", "the resource is not served until its names are free")
 			}
 			return nil
@@ -91,8 +96,18 @@ func (m *Manager) reconcileCRD(txn *storage.Txn, cluster logicalcluster.Name, cr
 		crd.Status.AcceptedNames = crd.Spec.Names
 	}
 	set(apiextensionsv1.NamesAccepted, apiextensionsv1.ConditionTrue, "NoConflicts", "the names are free in this workspace")
-	set(apiextensionsv1.Established, apiextensionsv1.ConditionTrue, "InitialNamesAccepted", "the resource is served")
+	if !established && hasUnusableCA(crd.Spec.Conversion) {
+		set(apiextensionsv1.Established, apiextensionsv1.ConditionFalse, "InvalidCABundle", "the resource is not served until the caBundle of its conversion webhook holds a certificate")
+	} else {
+		set(apiextensionsv1.Established, apiextensionsv1.ConditionTrue, "InitialNamesAccepted", "the resource is served")
+	}
 	return nil
+}
+
+// hasUnusableCA is true of a placeholder, which a certificate's injector has yet to replace.
+func hasUnusableCA(conversion *apiextensionsv1.CustomResourceConversion) bool {
+	return conversion != nil && conversion.Webhook != nil && conversion.Webhook.ClientConfig != nil &&
+		len(webhook.ValidateCABundle(field.NewPath("caBundle"), conversion.Webhook.ClientConfig.CABundle)) > 0
 }
 
 func recordStorageVersion(object *crdObject) {
@@ -102,8 +117,11 @@ func recordStorageVersion(object *crdObject) {
 }
 
 func (m *Manager) validateCRD(ctx context.Context, object, old *crdObject) field.ErrorList {
-	if group := object.Spec.Group; m.isReservedGroup(group) {
-		return field.ErrorList{field.Invalid(field.NewPath("spec", "group"), group, "warren itself serves this group; use a domain of your own")}
+	if problem := m.validateGroup(&object.Spec); problem != nil {
+		return field.ErrorList{problem}
+	}
+	if name := apiset.CRDName(schema.GroupResource{Group: object.Spec.Group, Resource: object.Spec.Names.Plural}); slices.Contains(workloadGroups, object.Spec.Group) && object.Name != name {
+		return field.ErrorList{field.Invalid(field.NewPath("metadata", "name"), object.Name, "must be "+name+", after spec.names.plural and spec.group")}
 	}
 	// One that is stored over a limit can still have its metadata changed.
 	if problem := bounds.CheckCRD(field.NewPath("spec"), &object.Spec); problem != nil && (old == nil || !equality.Semantic.DeepEqual(object.Spec, old.Spec)) {
@@ -124,6 +142,7 @@ func withInternal(ctx context.Context, object, old *crdObject, validate func(ctx
 		if converted[i], err = toInternal(external); err != nil {
 			return field.ErrorList{field.Invalid(field.NewPath("spec"), field.OmitValueType{}, err.Error())}
 		}
+		inDomain(converted[i])
 	}
 	return validate(ctx, converted[0], converted[1])
 }

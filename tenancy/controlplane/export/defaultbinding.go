@@ -67,7 +67,7 @@ func (m *Manager) subjectOf(claim apisv1alpha2.PermissionClaim) subject {
 	if group == "events.k8s.io" {
 		group = ""
 	}
-	if m.isReservedGroup(group) {
+	if !m.isForeign(claim) {
 		identity = ""
 	}
 	return subject(directory.Digest(group + "/" + claim.Resource + "/" + identity))

@@ -8,8 +8,10 @@
 package export
 
 import (
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
 	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
@@ -36,5 +38,15 @@ func report(object conditions.Setter, condition conditionsv1alpha1.ConditionType
 	conditions.MarkFalse(object, condition, reason, conditionsv1alpha1.ConditionSeverityError, "%v", problem)
 }
 
-// isReservedGroup reports whether only built-in kinds can be in a group.
-func (m *Manager) isReservedGroup(group string) bool { return m.Directory.Builtin().HasGroup(group) }
+// isReserved reports whether only a built-in kind can have a name: it is one's, or in the group of one. The core group is open to others.
+func (m *Manager) isReserved(group, resource string) bool {
+	if group == "" {
+		return m.Directory.Builtin().Find(schema.GroupVersionResource{Version: "v1", Resource: resource}) != nil
+	}
+	return m.Directory.Builtin().HasGroup(group)
+}
+
+// isForeign reports whether a claim is on another export's resource.
+func (m *Manager) isForeign(claim apisv1alpha2.PermissionClaim) bool {
+	return !m.isReserved(claim.Group, claim.Resource) && (claim.Group != "" || claim.IdentityHash != "")
+}

@@ -38,7 +38,10 @@ var (
 func newManager(t *testing.T) *Manager {
 	t.Helper()
 	index := directory.New()
-	index.Serve(apiset.New(&apiset.Resource{GroupVersionResource: schema.GroupVersionResource{Version: "v1", Resource: "secrets"}}))
+	builtin := func(group, resource string) *apiset.Resource {
+		return &apiset.Resource{GroupVersionResource: schema.GroupVersionResource{Group: group, Version: "v1", Resource: resource}}
+	}
+	index.Serve(apiset.New(builtin("", "secrets"), builtin("", "events"), builtin("events.k8s.io", "events")))
 	data, err := storage.Open(t.Context(), testetcd.Start(t), storage.Options{Index: index.Index()})
 	must(t, err)
 	t.Cleanup(data.Close)

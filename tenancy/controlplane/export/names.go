@@ -69,7 +69,7 @@ func (m *Manager) rivalNames(txn *storage.Txn, id logicalcluster.Name, claimant 
 				case source.Binding != nil:
 					taken.add(source.Definition, "APIBinding "+source.Binding.Name)
 				default:
-					taken.add(source.Definition, "CustomResourceDefinition "+source.Definition.String())
+					taken.add(source.Definition, "CustomResourceDefinition "+apiset.CRDName(source.Definition.GroupResource))
 				}
 			}
 		}

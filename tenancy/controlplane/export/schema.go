@@ -12,10 +12,12 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/apis/validate"
@@ -99,7 +101,7 @@ func (m *Manager) validateSchema(ctx context.Context, object, old *kcpapi.APIRes
 	if err != nil {
 		return field.ErrorList{field.Invalid(at.Child("versions"), field.OmitValueType{}, err.Error())}
 	}
-	resource := spec.Names.Plural + "." + spec.Group
+	resource := apiset.CRDName(schema.GroupResource{Group: spec.Group, Resource: spec.Names.Plural})
 	_, nameAfterPrefix, _ := strings.Cut(object.Name, ".")
 	errs := slices.Concat(
 		validate.That(nameAfterPrefix == resource, field.Invalid(field.NewPath("metadata", "name"), object.Name, "must be <prefix>."+resource)),

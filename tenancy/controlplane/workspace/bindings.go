@@ -43,6 +43,9 @@ func (m *Manager) defaultBindings(types []*pinnedType, await controller.Await) (
 				return nil, err
 			}
 			id := tenancy.ExportID{Cluster: provider, Name: listed.Export}
+			if m.Directory.Cluster(provider).StandsIn(id.Name) {
+				continue
+			}
 			wanted := defaultBinding{
 				ExportBindingReference: apisv1alpha2.ExportBindingReference{Path: cmp.Or(listed.Path, t.Annotations[tenancy.PathAnnotation]), Name: listed.Export},
 				export:                 m.Directory.Export(id),

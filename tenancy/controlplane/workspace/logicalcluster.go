@@ -8,12 +8,11 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
-	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
@@ -38,21 +37,24 @@ func (m *Manager) LogicalClusters() *registry.Kind[*corev1alpha1.LogicalCluster]
 		if old == nil {
 			return // an apply that would create, which the gate refuses
 		}
+		if !equality.Semantic.DeepEqual(self.Spec, old.Spec) {
+			warnOfNoEffect(ctx, "the change of the spec", "the server sets it when the workspace is made")
+		}
 		self.Spec = old.Spec
 		keepAnnotations(self, old, tenancy.PathAnnotation, tenancyv1alpha1.LogicalClusterTypeAnnotationKey, ownerAnnotation)
-		if caller, _ := request.UserFrom(ctx); !authz.IsServerAdmin(caller) {
-			keepAnnotations(self, old, tenancy.RequiredGroupsAnnotation)
-		}
+		putInForce(ctx, self, old)
 		derivePhase(self)
 	}
+	kind.Validate = validateMaxObjects
 	kind.Commit = func(_ context.Context, txn *storage.Txn, self, _ *corev1alpha1.LogicalCluster) error {
 		return publish(txn, self)
 	}
 	kind.Authorized = func(_ context.Context, self *corev1alpha1.LogicalCluster) registry.Values {
-		return registry.Values{
-			"status.initializers": self.Status.Initializers, "status.terminators": self.Status.Terminators,
-			requiredGroupsField: self.Annotations[tenancy.RequiredGroupsAnnotation],
+		values := registry.Values{"status.initializers": self.Status.Initializers, "status.terminators": self.Status.Terminators}
+		for _, key := range adminsAnnotations {
+			values["the annotation "+key] = self.Annotations[key]
 		}
+		return values
 	}
 	return kind
 }
@@ -104,6 +106,7 @@ func derivePhase(self *corev1alpha1.LogicalCluster) {
 		self.Status.Phase = corev1alpha1.LogicalClusterPhaseTerminating
 	case deleted:
 		self.Status.Phase = corev1alpha1.LogicalClusterPhaseDeleting
+	case self.Status.Phase == corev1alpha1.LogicalClusterPhaseInactive && markedInactive(self):
 	case len(self.Status.Initializers) > 0:
 		self.Status.Phase = corev1alpha1.LogicalClusterPhaseInitializing
 	default:

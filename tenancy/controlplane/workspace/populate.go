@@ -72,7 +72,8 @@ func (m *Manager) Bootstrap(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	_, err = m.Store.Do(ctx, m.publishShard)
+	return err
 }
 
 func builtinType(name tenancyv1alpha1.WorkspaceTypeName) typeReference {

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -66,6 +67,7 @@ func (m *Manager) Workspaces() *registry.Kind[*tenancyv1alpha1.Workspace] {
 	kind.Container = true
 	kind.Subresources = []registry.Subresource[*tenancyv1alpha1.Workspace]{registry.ServerStatus[*tenancyv1alpha1.Workspace]()}
 	kind.Resolve = m.resolve
+	kind.Warn = warnOfLocation
 	kind.Check = m.checkCreate
 	kind.Computed = map[string]func(context.Context) (*tenancyv1alpha1.Workspace, error){"~": m.home}
 	kind.Commit = func(ctx context.Context, txn *storage.Txn, workspace, old *tenancyv1alpha1.Workspace) error {
@@ -84,11 +86,12 @@ func (m *Manager) Workspaces() *registry.Kind[*tenancyv1alpha1.Workspace] {
 
 func (m *Manager) resolve(ctx context.Context, workspace, old *tenancyv1alpha1.Workspace) error {
 	if old != nil {
-		workspace.Spec.Cluster, workspace.Spec.URL = old.Spec.Cluster, old.Spec.URL
+		setAddress(ctx, workspace, old.Spec.Cluster, old.Spec.URL)
 		if wanted := workspace.Spec.Type; wanted == nil || wanted.Name == old.Spec.Type.Name && wanted.Path == "" {
 			workspace.Spec.Type = old.Spec.Type
 		}
-		keepAnnotations(workspace, old, ownerAnnotation, tenancy.PathAnnotation, tenancy.RequiredGroupsAnnotation)
+		keepAnnotations(workspace, old, ownerAnnotation, tenancy.PathAnnotation, shardAnnotation)
+		keepAndWarn(ctx, workspace, old, "it is read only when the workspace is made, and a server admin can change it on the LogicalCluster", tenancy.RequiredGroupsAnnotation)
 		metav1.SetMetaDataLabel(&workspace.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, string(old.Status.Phase))
 		return nil
 	}
@@ -96,15 +99,20 @@ func (m *Manager) resolve(ctx context.Context, workspace, old *tenancyv1alpha1.W
 	if parent == nil {
 		return nil // checkCreate refuses
 	}
-	workspace.Spec.Cluster, workspace.Spec.URL = newID(), m.url(parent.Path.Join(workspace.Name))
-	if workspace.Spec.Mount != nil {
-		workspace.Spec.Cluster = ""
+	var id string
+	if workspace.Spec.Mount == nil {
+		id = newID()
 	}
+	setAddress(ctx, workspace, id, m.url(parent.Path.Join(workspace.Name)))
+	tenancy.Annotate(workspace, shardAnnotation, rootShardHash)
 	tenancy.Annotate(workspace, tenancy.PathAnnotation, "")
 	caller, _ := request.UserFrom(ctx)
 	owner, _ := json.Marshal(authz.Describe(authz.KnownIn(parent.ID, caller))) // strings always encode
 	tenancy.Annotate(workspace, ownerAnnotation, string(owner))
-	if workspace.Annotations[tenancy.RequiredGroupsAnnotation] == "" || !authz.IsServerAdmin(caller) {
+	if wanted := workspace.Annotations[tenancy.RequiredGroupsAnnotation]; wanted == "" || !authz.IsServerAdmin(caller) {
+		if wanted != "" && wanted != parent.RequiredGroups {
+			warnOfNoEffect(ctx, requiredGroupsField, onlyServerAdmins)
+		}
 		tenancy.Annotate(workspace, tenancy.RequiredGroupsAnnotation, parent.RequiredGroups)
 	}
 	chosen, home, err := m.completeType(caller, parent, workspace.Spec.Type)
@@ -127,10 +135,12 @@ func (m *Manager) resolve(ctx context.Context, workspace, old *tenancyv1alpha1.W
 	return nil
 }
 
-func keepAnnotations(object, old metav1.Object, keys ...string) {
-	for _, key := range keys {
-		tenancy.Annotate(object, key, old.GetAnnotations()[key])
+func setAddress(ctx context.Context, workspace *tenancyv1alpha1.Workspace, id, url string) {
+	spec := &workspace.Spec
+	if cmp.Or(spec.Cluster, id) != id || cmp.Or(spec.URL, url) != url {
+		warnOfNoEffect(ctx, "what is given for spec.cluster and spec.URL", "the server sets them")
 	}
+	spec.Cluster, spec.URL = id, url
 }
 
 // reconcileAndPopulate is for the controller alone, so that nothing inside a child

@@ -46,6 +46,12 @@ func (m *Manager) WorkspaceTypes() *registry.Kind[*tenancyv1alpha1.WorkspaceType
 		}
 		return validateTypeSpec(field.NewPath("spec"), t.Spec)
 	}
+	kind.Warn = func(ctx context.Context, t, _ *tenancyv1alpha1.WorkspaceType) (warnings []string) {
+		for _, binding := range t.Spec.DefaultAPIBindings {
+			warnings = append(warnings, m.Exports.WarnOfStandIn(tenancy.ClusterFrom(ctx), binding.Path, binding.Export)...)
+		}
+		return warnings
+	}
 	kind.Subresources = []registry.Subresource[*tenancyv1alpha1.WorkspaceType]{registry.ServerStatus[*tenancyv1alpha1.WorkspaceType]()}
 	kind.Prepare = func(ctx context.Context, workspaceType, _ *tenancyv1alpha1.WorkspaceType) {
 		m.Directory.AnnotatePath(tenancy.ClusterFrom(ctx), workspaceType)

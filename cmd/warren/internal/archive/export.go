@@ -26,10 +26,10 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 )
 
-// skipped resources expire, are equivalent to others, or are what the index describes.
+// skipped resources expire, are equivalent to others, are the server's, or are what the index describes.
 func skipped(resource schema.GroupResource) bool {
 	return resource.Group == "apis.kcp.dev" || resource.Group == "events.k8s.io" ||
-		slices.Contains([]schema.GroupResource{{Resource: "events"}, workspaces.GroupResource(), logicalClusters.GroupResource()}, resource)
+		slices.Contains([]schema.GroupResource{{Resource: "events"}, {Group: logicalClusters.Group, Resource: "shards"}, workspaces.GroupResource(), logicalClusters.GroupResource()}, resource)
 }
 
 // Export writes the workspace at a path, and all below it, to a file. Each list

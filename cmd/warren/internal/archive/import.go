@@ -2,6 +2,8 @@ package archive
 
 import (
 	"context"
+	"crypto/x509"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -204,6 +206,9 @@ func (im *importer) makeObject(ctx context.Context, client dynamic.ResourceInter
 			object.SetName(twin)
 		}
 	}
+	if l.name() == "customresourcedefinitions.apiextensions.k8s.io" {
+		dropPlaceholderCA(object, archived)
+	}
 	made, existed, err := ensure(ctx, client, object)
 	if err != nil {
 		return err
@@ -214,6 +219,11 @@ func (im *importer) makeObject(ctx context.Context, client dynamic.ResourceInter
 		if l.name() == "clusterrolebindings.rbac.authorization.k8s.io" {
 			patch["subjects"] = union(objects(made.Object, "subjects"), objects(object.Object, "subjects"))
 		}
+		if l.name() == "serviceaccounts" {
+			for _, field := range []string{"secrets", "imagePullSecrets", "automountServiceAccountToken"} {
+				patch[field] = object.Object[field]
+			}
+		}
 		if err := mergePatch(ctx, client, made.GetName(), patch); err != nil {
 			return err
 		}
@@ -222,6 +232,19 @@ func (im *importer) makeObject(ctx context.Context, client dynamic.ResourceInter
 		return mergePatch(ctx, client, made.GetName(), map[string]any{"status": state}, "status")
 	}
 	return nil
+}
+
+// dropPlaceholderCA lets a CRD be served that an earlier release has served though its caBundle holds no certificate.
+func dropPlaceholderCA(crd, archived *unstructured.Unstructured) {
+	path := []string{"spec", "conversion", "webhook", "clientConfig", "caBundle"}
+	bundle, _ := base64.StdEncoding.DecodeString(text(crd.Object, path...)) // the server names a fault in the encoding
+	conditions := objects(archived.Object, "status", "conditions")
+	served := slices.ContainsFunc(conditions, func(condition map[string]any) bool {
+		return condition["type"] == "Established" && condition["status"] == "True"
+	})
+	if served && len(bundle) > 0 && !x509.NewCertPool().AppendCertsFromPEM(bundle) {
+		unstructured.RemoveNestedField(crd.Object, path...)
+	}
 }
 
 // defaultBindingFor names the binding, if any, that the workspace's type has already made to the same export.

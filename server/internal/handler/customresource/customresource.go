@@ -7,8 +7,10 @@ import (
 	"net/http"
 	"time"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apiextensionsapiserver "k8s.io/apiextensions-apiserver/pkg/apiserver"
 	listers "k8s.io/apiextensions-apiserver/pkg/client/listers/apiextensions/v1"
+	"k8s.io/apiextensions-apiserver/pkg/controller/finalizer"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -74,22 +76,40 @@ func (h *Handlers) compile(definition *apiset.Definition) (http.Handler, error) 
 		return nil, err
 	}
 	bounds.DropUnsafePaths(&crd.Spec)
-	defaults := bounds.DefaultsOf(&crd.Spec)
-	index := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
-	if err := index.Add(crd); err != nil {
-		return nil, err
+	options := storageOptions{h.shared, unstructured.UnstructuredJSONScheme, definition.WebhookCluster != "", bounds.DefaultsOf(&crd.Spec)}
+	if definition.MetadataOnly {
+		options.codec = metadataCodec{options.codec, definition.Resources[0].StoredKind}
 	}
-	const (
-		oneServer = 1
-		noDrain   = time.Duration(0) // only for tearing storage down, which never happens
-	)
-	// The gate has checked the route, so nothing reaches the discovery handlers or the delegate.
-	var handler http.Handler
-	handler, err = apiextensionsapiserver.NewCustomResourceDefinitionHandler(nil, nil, oneCRD{index: index}, http.NotFoundHandler(),
-		storageOptions{h.shared, definition.WebhookCluster != "", defaults}, h.checks.Admission, nil, h.webhooks.Services(definition.WebhookCluster), h.webhooks.Conversion, oneServer,
-		h.checks.Authorizer, noDrain, registry.MinWatchTimeout, h.models, registry.MaxBodyBytes)
-	handler = objectstore.Around(handler, definition.WebhookCluster == "") // a webhook may convert differently each time
-	return registry.WithInputChecks(handler, registry.Body{Check: defaults.Check}), err
+	newHandler := func(crd *apiextensionsv1.CustomResourceDefinition) (stockHandler, error) {
+		index := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
+		if err := index.Add(crd); err != nil {
+			return nil, err
+		}
+		const (
+			oneServer = 1
+			noDrain   = time.Duration(0) // only for tearing storage down, which never happens
+		)
+		// The gate has checked the route, so nothing reaches the discovery handlers or the delegate.
+		return apiextensionsapiserver.NewCustomResourceDefinitionHandler(nil, nil, oneCRD{index: index}, http.NotFoundHandler(),
+			options, h.checks.Admission, nil, h.webhooks.Services(definition.WebhookCluster), h.webhooks.Conversion, oneServer,
+			h.checks.Authorizer, noDrain, registry.MinWatchTimeout, h.models, registry.MaxBodyBytes)
+	}
+	stock, err := newHandler(crd)
+	if err == nil && definition.Group == "" {
+		err = validateByTwin(stock, crd, newHandler)
+	}
+	handler := objectstore.Around(stock, definition.WebhookCluster == "") // a webhook may convert differently each time
+	handler = registry.WithInputChecks(handler, registry.Body{Check: options.defaults.Check})
+	if definition.MetadataOnly {
+		return onlyAsMetadata(handler), err
+	}
+	return asKubernetesKind(handler, definition), err
+}
+
+// stockHandler is the library's handler, whose type is private.
+type stockHandler interface {
+	http.Handler
+	finalizer.CRClientGetter
 }
 
 // oneCRD is an informer of one CRD that never changes.
@@ -110,6 +130,7 @@ func (o oneCRD) AddEventHandler(cache.ResourceEventHandler) (cache.ResourceEvent
 
 type storageOptions struct {
 	shared       objectstore.Shared
+	codec        runtime.Codec
 	callsWebhook bool
 	defaults     bounds.Defaults
 }
@@ -117,7 +138,7 @@ type storageOptions struct {
 // GetRESTOptions returns a new config each time, because the stock handler wraps its codec in place.
 func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.Object) (generic.RESTOptions, error) {
 	return generic.RESTOptions{
-		StorageConfig:           &storagebackend.ConfigForResource{GroupResource: resource, Config: storagebackend.Config{Codec: unstructured.UnstructuredJSONScheme}},
+		StorageConfig:           &storagebackend.ConfigForResource{GroupResource: resource, Config: storagebackend.Config{Codec: s.codec}},
 		ResourcePrefix:          resource.Resource,
 		EnableGarbageCollection: true,
 		DeleteCollectionWorkers: registry.DeleteWorkers,

@@ -5,12 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"io"
-	"maps"
 	"net/http"
 	"slices"
 	"time"
 
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -72,9 +70,7 @@ func (h *Handlers) WhileLeaving(ctx context.Context, ordinary http.Handler, inde
 				answer = second
 			}
 		}
-		maps.Copy(w.Header(), answer.Header())
-		w.WriteHeader(answer.Code)
-		_, _ = answer.WriteTo(w) // it fails only if the client has left
+		send(w, answer)
 	})
 }
 
@@ -86,18 +82,7 @@ func (h *Handlers) withoutSchema(definition *apiset.Definition, object *storage.
 	if object != nil && object.Read(func(value []byte) error { return json.Unmarshal(value, &stored) }) == nil && slices.Contains(definition.Versions, stored.GroupVersionKind().Version) {
 		storage = stored.GroupVersionKind().Version
 	}
-	spec := &apiextensionsv1.CustomResourceDefinitionSpec{
-		Group: definition.Group, Names: definition.Names, Scope: apiextensionsv1.ClusterScoped,
-		Conversion: &apiextensionsv1.CustomResourceConversion{Strategy: apiextensionsv1.NoneConverter},
-	}
-	if definition.Namespaced {
-		spec.Scope = apiextensionsv1.NamespaceScoped
-	}
-	anything := &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}}
-	for _, name := range definition.Versions {
-		spec.Versions = append(spec.Versions, apiextensionsv1.CustomResourceDefinitionVersion{Name: name, Served: true, Storage: name == storage, Schema: anything})
-	}
-	bare, err := apiset.Define("", spec, nil, func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) { return spec.DeepCopy(), nil })
+	bare, err := apiset.Schemaless(definition.Group, definition.Names, definition.Namespaced, definition.Versions, storage)
 	if err != nil {
 		return nil, err
 	}

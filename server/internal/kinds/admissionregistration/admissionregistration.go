@@ -30,7 +30,7 @@ var (
 func newKind[T storage.Object](data *storage.Store, table storage.Table[T], list runtime.Object, check func(T) field.ErrorList) *registry.Kind[T] {
 	return &registry.Kind[T]{
 		Resource: table.Resource().WithVersion(v1.SchemeGroupVersion.Version), List: list,
-		Categories: []string{"api-extensions"}, CountsGenerations: true, RequireVersion: true,
+		Categories: []string{"api-extensions"}, CountsGenerations: true, RequireVersion: true, BareFinalizers: true,
 		Prepare: recordAuthor[T],
 		Validate: func(ctx context.Context, object, old T) field.ErrorList {
 			if !rewrites(object, old) {

@@ -14,8 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/validating"
 
+	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/apis/validate"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -25,7 +27,7 @@ const (
 )
 
 // ValidatingPolicyKind describes ValidatingAdmissionPolicies.
-func ValidatingPolicyKind(data *storage.Store) registry.API {
+func ValidatingPolicyKind(data *storage.Store, index *directory.Directory) registry.API {
 	kind := newKind(data, ValidatingPolicies, &v1.ValidatingAdmissionPolicyList{}, validateValidatingPolicy)
 	kind.Default = func(policy *validating.Policy) {
 		setDefault(&policy.Spec.FailurePolicy, v1.Fail)
@@ -36,6 +38,7 @@ func ValidatingPolicyKind(data *storage.Store) registry.API {
 		return metavalidation.ValidateConditions(policy.Status.Conditions, field.NewPath("status", "conditions"))
 	}
 	kind.Subresources = append(kind.Subresources, status)
+	kind.Controllers = append(kind.Controllers, controller.For(data, ValidatingPolicies, typeChecking(index)))
 	kind.Columns = []registry.Column[*validating.Policy]{
 		{Name: "Validations", Count: func(policy *validating.Policy) int { return len(policy.Spec.Validations) }},
 	}

@@ -1,8 +1,8 @@
 // Package quota serves ResourceQuotas and enforces their limits on object counts.
 //
 // A create is judged by counting the stored objects, so no tally can drift, and
-// a quota's status is only a report. Nothing but objects is counted: a
-// workspace runs no pods.
+// a quota's status is only a report. Nothing is counted but objects, and what
+// Services ask for: a workspace runs no pods.
 //
 // It is not for use outside warren.
 package quota
@@ -21,14 +21,15 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 const (
-	// wholeWorkspaceAnnotation makes a quota count beyond its own namespace.
-	wholeWorkspaceAnnotation = "experimental.quota.kcp.io/cluster-scoped"
+	// WholeWorkspaceAnnotation makes a quota count beyond its own namespace.
+	WholeWorkspaceAnnotation = "experimental.quota.kcp.io/cluster-scoped"
 
 	// turns is the prefix of one key for each workspace in which a quota has
 	// counted a create. Every such create depends on that key and rewrites it,
@@ -60,12 +61,44 @@ func (m *Manager) GuardCreate(txn *storage.Txn, place storage.Place) error {
 				fmt.Errorf("this workspace has %d, which is all that the server's --max-crds-per-workspace allows", held))
 		}
 	}
+	if err := m.guardTotal(txn, place); err != nil {
+		return err
+	}
+	return m.eachOver(place, func(quota *corev1.ResourceQuota) error { return m.enforce(txn, quota, place) })
+}
+
+// guardTotal applies the limit that a server admin has set on all of a workspace's objects but events.
+func (m *Manager) guardTotal(txn *storage.Txn, place storage.Place) error {
+	limit := m.maxObjects(place.Cluster)
+	if limit == 0 || place.Collection == storage.Events {
+		return nil
+	}
+	if err := takeTurn(txn, place.Cluster); err != nil {
+		return err
+	}
+	snapshot := m.Store.Snapshot()
+	if held := int64(snapshot.ObjectsIn(place.Cluster) - snapshot.Count(storage.Range{Prefix: storage.Events.Prefix(place.Cluster, "")})); held >= limit {
+		return apierrors.NewForbidden(place.Collection.Resource(), place.Name,
+			fmt.Errorf("this workspace has %d objects, and the annotation %s on its LogicalCluster allows %d", held, tenancy.MaxObjectsAnnotation, limit))
+	}
+	return nil
+}
+
+func (m *Manager) maxObjects(id logicalcluster.Name) int64 {
+	if cluster := m.Directory.Cluster(id); cluster != nil {
+		return cluster.MaxObjects
+	}
+	return 0
+}
+
+// eachOver visits the quotas that count what lies at a place.
+func (m *Manager) eachOver(place storage.Place, visit func(*corev1.ResourceQuota) error) error {
 	for record := range storage.Prefetched(m.Store.Scan(storage.Range{Prefix: quotas.Prefix(place.Cluster, "")})) {
 		value, err := record.Value()
 		if err != nil {
 			return err
 		}
-		if storage.PlaceOf(record.Key).Namespace != place.Namespace && !bytes.Contains(value, []byte(wholeWorkspaceAnnotation)) {
+		if storage.PlaceOf(record.Key).Namespace != place.Namespace && !bytes.Contains(value, []byte(WholeWorkspaceAnnotation)) {
 			continue // without decoding it
 		}
 		quota, err := quotas.Decode(record)
@@ -73,7 +106,7 @@ func (m *Manager) GuardCreate(txn *storage.Txn, place storage.Place) error {
 			return err
 		}
 		if namespace := countedNamespace(quota); namespace == "" || namespace == place.Namespace {
-			if err := m.enforce(txn, quota, place); err != nil {
+			if err := visit(quota); err != nil {
 				return err
 			}
 		}
@@ -82,7 +115,7 @@ func (m *Manager) GuardCreate(txn *storage.Txn, place storage.Place) error {
 }
 
 func (m *Manager) enforce(txn *storage.Txn, quota *corev1.ResourceQuota, place storage.Place) error {
-	for name, limit := range quota.Spec.Hard {
+	for name := range quota.Spec.Hard {
 		if m.collection(place.Cluster, quota, name) != place.Collection {
 			continue
 		}
@@ -90,11 +123,18 @@ func (m *Manager) enforce(txn *storage.Txn, quota *corev1.ResourceQuota, place s
 		if err := takeTurn(txn, place.Cluster); err != nil {
 			return err
 		}
-		// Comparing exactly would write out all the digits of a stored 1e999999999.
-		if used := m.count(place.Collection.Prefix(place.Cluster, countedNamespace(quota))); limit.AsApproximateFloat64() <= float64(used) {
-			return apierrors.NewForbidden(place.Collection.Resource(), place.Name,
-				fmt.Errorf("exceeded quota: %s in namespace %s limits %s to %s, with %d in use", quota.Name, quota.Namespace, name, &limit, used))
+		if err := checkRoom(quota, name, place, m.count(place.Collection.Prefix(place.Cluster, countedNamespace(quota))), 1); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func checkRoom(quota *corev1.ResourceQuota, name corev1.ResourceName, place storage.Place, used, wanted int64) error {
+	// Comparing exactly would write out all the digits of a stored 1e999999999.
+	if limit := quota.Spec.Hard[name]; limit.AsApproximateFloat64() < float64(used+wanted) {
+		return apierrors.NewForbidden(place.Collection.Resource(), place.Name,
+			fmt.Errorf("exceeded quota: %s in namespace %s limits %s to %s, with %d in use", quota.Name, quota.Namespace, name, &limit, used))
 	}
 	return nil
 }
@@ -111,14 +151,16 @@ func takeTurn(txn *storage.Txn, cluster logicalcluster.Name) error {
 	return txn.Put(key, strconv.AppendInt(nil, last, 10), 0)
 }
 
-// dropTurn removes the turn of a workspace that has no quota left.
+// dropTurn removes the turn of a workspace that has no limit left.
 func (m *Manager) dropTurn(ctx context.Context, key string, await controller.Await) error {
 	_, err := m.Store.Do(ctx, func(txn *storage.Txn) error {
 		if txn.Get(key) == nil {
 			return nil
 		}
-		prefix := quotas.Prefix(logicalcluster.Name(strings.TrimPrefix(key, turns)), "")
-		if await(prefix); m.count(prefix) == 0 {
+		cluster := logicalcluster.Name(strings.TrimPrefix(key, turns))
+		prefix := quotas.Prefix(cluster, "")
+		await(storage.LogicalClusters.Prefix(cluster, ""))
+		if await(prefix); m.count(prefix) == 0 && m.maxObjects(cluster) == 0 {
 			txn.Delete(key)
 		}
 		return nil
@@ -137,6 +179,14 @@ func (m *Manager) reconcile(_ *storage.Txn, cluster logicalcluster.Name, quota *
 			prefix := collection.Prefix(cluster, countedNamespace(quota))
 			await(prefix)
 			used = m.count(prefix)
+		} else if slices.Contains(serviceLimits, name) && !hasScopes(quota) {
+			prefix := services.Prefix(cluster, countedNamespace(quota))
+			await(prefix)
+			total, err := m.usedByServices(prefix)
+			if err != nil {
+				return err
+			}
+			used = total.of(name)
 		}
 		quota.Status.Used[name] = *resource.NewQuantity(used, resource.DecimalSI)
 	}
@@ -149,7 +199,7 @@ func (m *Manager) count(prefix string) int64 {
 
 // countedNamespace is empty for a quota that counts its whole workspace.
 func countedNamespace(quota *corev1.ResourceQuota) string {
-	if quota.Annotations[wholeWorkspaceAnnotation] == "true" {
+	if quota.Annotations[WholeWorkspaceAnnotation] == "true" {
 		return ""
 	}
 	return quota.Namespace

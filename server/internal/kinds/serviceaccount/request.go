@@ -1,6 +1,7 @@
 package serviceaccount
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -37,6 +38,14 @@ func (i *Issuer) TokenRequests() registry.API {
 		Subresource:  "token",
 		GroupVersion: authenticationv1.SchemeGroupVersion,
 		Answer:       i.answerRequest,
+		Prepare: func(asked *authenticationv1.TokenRequest) {
+			if len(asked.Spec.Audiences) == 0 {
+				asked.Spec.Audiences = slices.Clone(i.options.APIAudiences)
+			}
+		},
+		Default: func(asked *authenticationv1.TokenRequest) {
+			asked.Spec.ExpirationSeconds = cmp.Or(asked.Spec.ExpirationSeconds, new(defaultLife))
+		},
 		Confidential: true,
 		Authorized: func(_ context.Context, asked *authenticationv1.TokenRequest) registry.Values {
 			return registry.Values{"spec.audiences": asked.Spec.Audiences, "spec.boundObjectRef": asked.Spec.BoundObjectRef}
@@ -46,11 +55,10 @@ func (i *Issuer) TokenRequests() registry.API {
 
 func (i *Issuer) answerRequest(ctx context.Context, name string, asked *authenticationv1.TokenRequest) (*authenticationv1.TokenRequest, error) {
 	spec := &asked.Spec
-	if len(spec.Audiences) == 0 {
-		spec.Audiences = slices.Clone(i.options.APIAudiences)
-	}
-	if spec.ExpirationSeconds == nil {
-		spec.ExpirationSeconds = new(defaultLife)
+	namespace := request.NamespaceValue(ctx)
+	account, err := requested(ctx, i.store, Accounts, namespace, reference{name, asked.UID})
+	if err != nil {
+		return nil, err
 	}
 	if errs := validateRequest(name, asked); len(errs) > 0 {
 		return nil, apierrors.NewInvalid(authenticationv1.SchemeGroupVersion.WithKind("TokenRequest").GroupKind(), name, errs)
@@ -60,11 +68,6 @@ func (i *Issuer) answerRequest(ctx context.Context, name string, asked *authenti
 		spec.ExpirationSeconds = &limit
 	}
 
-	namespace := request.NamespaceValue(ctx)
-	account, err := requested(ctx, i.store, accounts, namespace, reference{name, asked.UID})
-	if err != nil {
-		return nil, err
-	}
 	var secret *corev1.Secret
 	if bound := spec.BoundObjectRef; bound != nil {
 		if secret, err = requested(ctx, i.store, storage.Secrets, namespace, reference{bound.Name, bound.UID}); err != nil {
@@ -80,7 +83,7 @@ func (i *Issuer) answerRequest(ctx context.Context, name string, asked *authenti
 		return nil, err
 	}
 	audit.AddAuditAnnotation(ctx, names.IssuedCredentialIDAuditAnnotationKey, "JTI="+c.ID)
-	asked.Name, asked.Namespace, asked.CreationTimestamp = name, namespace, metav1.NewTime(c.IssuedAt.Time())
+	asked.Name, asked.Namespace, asked.UID, asked.CreationTimestamp = name, namespace, account.UID, metav1.NewTime(c.IssuedAt.Time())
 	asked.Status = authenticationv1.TokenRequestStatus{Token: token, ExpirationTimestamp: metav1.NewTime(c.Expiry.Time())}
 	return asked, nil
 }

@@ -57,7 +57,7 @@ func CheckSecret(ctx context.Context, secret, old *corev1.Secret) error {
 		return nil
 	}
 	at := destination.From(ctx)
-	if resource := at.APIs().Find(accounts.Resource().WithVersion("v1")); resource != nil {
+	if resource := at.APIs().Find(Accounts.Resource().WithVersion("v1")); resource != nil {
 		if _, err := resource.Subresource("token"); err == nil {
 			caller, _ := request.UserFrom(ctx)
 			return at.Authorize(ctx, authorizer.AttributesRecord{
@@ -72,8 +72,8 @@ func CheckSecret(ctx context.Context, secret, old *corev1.Secret) error {
 // fill gives a token Secret a token that works, once its account exists. It
 // reports whether the account that the Secret was filled for is gone.
 func (i *Issuer) fill(txn *storage.Txn, cluster logicalcluster.Name, secret *corev1.Secret, await controller.Await) (orphaned bool, err error) {
-	await(accounts.Key(cluster, secret.Namespace, accountName(secret)))
-	account, err := accounts.Get(txn, cluster, secret.Namespace, accountName(secret))
+	await(Accounts.Key(cluster, secret.Namespace, accountName(secret)))
+	account, err := Accounts.Get(txn, cluster, secret.Namespace, accountName(secret))
 	if err != nil {
 		return false, err
 	}

@@ -2,7 +2,7 @@
 //
 // A token is a JWT that names its workspace, and its account by UID. Every use
 // looks the account up in the store's mirror and no verdict is cached, so a
-// token is dead by the time the delete of its account returns.
+// token is dead once its account has gone.
 package serviceaccount
 
 import (
@@ -16,7 +16,8 @@ import (
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
-var accounts = storage.TableOf[*corev1.ServiceAccount]("", "serviceaccounts")
+// Accounts is the table of ServiceAccounts.
+var Accounts = storage.TableOf[*corev1.ServiceAccount]("", "serviceaccounts")
 
 // Config is the part of an [Issuer] that needs no storage.
 type Config struct {
@@ -30,6 +31,9 @@ func Load(options config.ServiceAccounts, trust func() []byte) (Config, error) {
 	keys, err := readKeys(options)
 	return Config{options: options, keys: keys, trust: trust}, err
 }
+
+// Trust returns the PEM by which clients can verify the server.
+func (c Config) Trust() []byte { return c.trust() }
 
 // Issuer signs and checks the tokens of all workspaces.
 type Issuer struct {
@@ -49,10 +53,11 @@ func NewIssuer(ctx context.Context, data *storage.Store, config Config) (*Issuer
 // ServiceAccounts describes ServiceAccounts.
 func ServiceAccounts() *registry.Kind[*corev1.ServiceAccount] {
 	return &registry.Kind[*corev1.ServiceAccount]{
-		Resource:   corev1.SchemeGroupVersion.WithResource("serviceaccounts"),
-		List:       &corev1.ServiceAccountList{},
-		Namespaced: true,
-		ShortNames: []string{"sa"},
+		Resource:       corev1.SchemeGroupVersion.WithResource("serviceaccounts"),
+		List:           &corev1.ServiceAccountList{},
+		Namespaced:     true,
+		ShortNames:     []string{"sa"},
+		ReturnsDeleted: true,
 		Prepare: func(_ context.Context, account, _ *corev1.ServiceAccount) {
 			for i, reference := range account.Secrets {
 				account.Secrets[i] = corev1.ObjectReference{Name: reference.Name}

@@ -55,9 +55,14 @@ func holderOf(cluster logicalcluster.Name, account *corev1.ServiceAccount, secre
 
 func (i *Issuer) newClaims(h holder, audiences []string) *claims {
 	now := jwt.NewNumericDate(time.Now())
+	// Namesakes in other workspaces have the same issuer and key, so a verifier outside can go only by the subject.
+	subject := authz.GlobalAccountPrefix + h.Cluster.String() + ":" + h.Namespace + ":" + h.Account.Name
+	if i.options.ServiceAccountLocalSubjects {
+		subject = names.MakeUsername(h.Namespace, h.Account.Name)
+	}
 	return &claims{Holder: h, Claims: jwt.Claims{
 		Issuer:    i.options.ServiceAccountIssuers[0],
-		Subject:   names.MakeUsername(h.Namespace, h.Account.Name),
+		Subject:   subject,
 		Audience:  audiences,
 		IssuedAt:  now,
 		NotBefore: now,
@@ -94,19 +99,24 @@ func (i *Issuer) verify(token string) (*claims, error) {
 // checkAlive says why a verified token no longer counts, if that is so.
 func (i *Issuer) checkAlive(token string, c *claims) error {
 	h := c.Holder
-	if c.Expiry != nil && !time.Now().Before(c.Expiry.Time()) {
+	// As in Kubernetes, clocks may differ by a minute, and a Secret's token has no grace.
+	var grace time.Duration
+	if c.Expiry != nil {
+		grace = jwt.DefaultLeeway
+	}
+	if c.Expiry != nil && time.Since(c.Expiry.Time()) > grace {
 		return errors.New("the service account token has expired")
 	}
 	if i.store.Get(storage.LogicalClusters.Key(h.Cluster, "", corev1alpha1.LogicalClusterName)) == nil {
 		return errors.New("the workspace of the service account token has been deleted")
 	}
-	if _, err := lookUp(i.store, accounts, h, h.Account); err != nil {
+	if _, err := lookUp(i.store, Accounts, h, h.Account, grace); err != nil {
 		return err
 	}
 	var secret *corev1.Secret
 	if h.Secret != nil {
 		var err error
-		if secret, err = lookUp(i.store, storage.Secrets, h, *h.Secret); err != nil {
+		if secret, err = lookUp(i.store, storage.Secrets, h, *h.Secret, grace); err != nil {
 			return err
 		}
 	}
@@ -116,11 +126,11 @@ func (i *Issuer) checkAlive(token string, c *claims) error {
 	return nil
 }
 
-// lookUp returns the very object that a token refers to, unless its deletion has begun.
-func lookUp[T storage.Object](from storage.Reader, table storage.Table[T], h holder, want reference) (T, error) {
+// lookUp returns the very object that a token refers to, unless its deletion began longer ago than grace.
+func lookUp[T storage.Object](from storage.Reader, table storage.Table[T], h holder, want reference, grace time.Duration) (T, error) {
 	var none T
 	object, err := table.Get(from, h.Cluster, h.Namespace, want.Name)
-	if err == nil && (object == none || object.GetUID() != want.UID || object.GetDeletionTimestamp() != nil) {
+	if err == nil && (object == none || object.GetUID() != want.UID || object.GetDeletionTimestamp() != nil && (grace == 0 || time.Since(object.GetDeletionTimestamp().Time) > grace)) {
 		err = fmt.Errorf("the service account token depends on %s %q, which has been deleted", table.Resource(), want.Name)
 	}
 	return object, err

@@ -9,6 +9,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -33,6 +35,9 @@ import (
 
 // maxTargets is how many kubeconfigs keep their connections.
 const maxTargets = 256
+
+// kubeconfigKeys are tried in this order. The later ones are those of vcluster, Kamaji and Cluster API.
+var kubeconfigKeys = []string{"kubeconfig", "config", "admin.conf", "value"}
 
 // Mounts serves the mounts of all workspaces.
 type Mounts struct {
@@ -132,15 +137,15 @@ func (m *Mounts) target(parent logicalcluster.Name, reference tenancyv1alpha1.Ob
 }
 
 func (m *Mounts) targetIn(secret *corev1.Secret) (*target, error) {
-	kubeconfig, found := secret.Data["kubeconfig"]
-	if !found {
-		if len(secret.Data) != 1 {
-			return nil, fmt.Errorf("the Secret %q must have a key named kubeconfig, or only one key", secret.Name)
-		}
-		for _, only := range secret.Data {
-			kubeconfig = only
-		}
+	keys := kubeconfigKeys
+	if len(secret.Data) == 1 {
+		keys = slices.Collect(maps.Keys(secret.Data))
 	}
+	i := slices.IndexFunc(keys, func(key string) bool { _, found := secret.Data[key]; return found })
+	if i < 0 {
+		return nil, fmt.Errorf("the Secret %q must have only one key, or one of the keys %s", secret.Name, status.List(kubeconfigKeys))
+	}
+	kubeconfig := secret.Data[keys[i]]
 	hash := sha256.Sum256(kubeconfig)
 	if known, ok := m.targets.Get(hash); ok {
 		return known.(*target), nil

@@ -5,8 +5,11 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"time"
 
+	"github.com/warren-gateway/warren/config/rootdir"
 	"github.com/warren-gateway/warren/config/textfile"
 )
 
@@ -17,6 +20,15 @@ type Supplied struct {
 }
 
 var _ Source = Supplied{}
+
+// LeftIn returns the certificate that a program which starts kcp has put into a directory. One in which
+// the server has made its own CA is passed over, as clients trust that.
+func LeftIn(dir *rootdir.Dir) (left Supplied, found bool) {
+	left = Supplied{CertFile: dir.Path("apiserver.crt"), KeyFile: dir.Path("apiserver.key")}
+	_, missing := os.Stat(left.CertFile)
+	_, noAuthority := os.Stat(dir.Path(caCertFile))
+	return left, missing == nil && errors.Is(noAuthority, fs.ErrNotExist)
+}
 
 // Identity refuses a certificate that no client could accept.
 func (s Supplied) Identity(now time.Time) (*Identity, error) {
