@@ -44,7 +44,7 @@ KCP_PLUGINS := bin/kcp-plugins/kubectl-kcp
 CONTROLLERS := bin/databases bin/initializer
 NODE_MODULES := test/javascript/node_modules/.package-lock.json
 
-.PHONY: build generate dist run test test-race test-race-core fuzz test-postgres test-compat test-faults test-faults-postgres test-install bench lint demo
+.PHONY: build generate dist run test test-race test-race-core fuzz test-postgres test-compat test-conformance test-faults test-faults-postgres test-install bench lint demo
 
 build:
 	go build -o bin/warren ./cmd/warren
@@ -100,6 +100,10 @@ fuzz:
 test-compat: $(filter $(CONDA_PROGRAMS),$(KUBE_APISERVER) $(ETCD) $(HELM)) $(COMPAT_KUBECTLS) $(KCP_PLUGINS) $(CONTROLLERS) $(NODE_MODULES)
 	$(foreach name,KUBE_APISERVER ETCD HELM NODE,$(name)="$(call program,$($(name)))") go test -count=1 ./test/compat
 	go test -C test/clients -count=1 ./...
+
+# Kubernetes' specs are large, and compile in half the time without optimisation.
+test-conformance: bin/kubectl
+	go test -C test/conformance -count=1 -timeout=30m -parallel=8 -vet=off -gcflags='k8s.io/kubernetes/...=-N -l -dwarf=false' -ldflags='-s -w' $(ARGS) .
 
 # Tests run in their own directory, so a path must be absolute. A bare name is looked up in PATH.
 program = $(if $(findstring /,$(1)),$(abspath $(1)),$(1))

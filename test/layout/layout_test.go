@@ -63,7 +63,7 @@ var databaseClients = map[string]string{
 
 // objection says why file must not import a package, or nothing if it may.
 func objection(file, imported string) string {
-	if imported == "k8s.io/kubernetes" || strings.HasPrefix(imported, "k8s.io/kubernetes/") {
+	if (imported == "k8s.io/kubernetes" || strings.HasPrefix(imported, "k8s.io/kubernetes/")) && path.Dir(file) != "test/conformance" {
 		return "k8s.io/kubernetes cannot be required without replace directives"
 	}
 	for client, home := range databaseClients {
