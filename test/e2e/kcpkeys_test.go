@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
 	"strings"
@@ -80,6 +81,18 @@ func TestTheLimitOnAllObjectsHoldsUnderConcurrentCreates(t *testing.T) {
 	}
 	writers.Wait()
 	apiEqual(t, "the creates that passed", created.Load(), 5)
+}
+
+func TestAnUpgradeLocksNoWorkspace(t *testing.T) {
+	t.Parallel()
+	running := testserver.Start(t)
+	home := running.NewTenant(t)
+	unreadablePlant(t, running, map[string]func([]byte) []byte{unreadableKey("core.kcp.io", "logicalclusters", home, "cluster"): func(old []byte) []byte {
+		return bytes.Replace(old, []byte(`"annotations":{`), []byte(`"annotations":{"core.kcp.io/inactive":"true","core.kcp.io/max-total-objects":"1",`), 1)
+	}})
+	upgraded := running.At("/clusters/" + home.ID)
+	kcpWarned(t, kcpAnnotate(t, upgraded, marketSelf, "note", `"other"`), "remove it and set it again")
+	upgraded.Create(t, testserver.ConfigMapsPath, admissionConfigMap("name: more", ""))
 }
 
 func TestWhatHasNoEffectIsWarnedOf(t *testing.T) {

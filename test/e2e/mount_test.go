@@ -283,6 +283,11 @@ func mountSavedKubeconfigs(t *testing.T, home *testserver.Workspace) {
 		mountPutSecret(t, home, saved)
 		proxySaw(t, mounted.Get(t, "/api"))
 	}
+	for _, key := range []string{"config", "admin.conf", "value"} { // of vcluster, Kamaji and Cluster API
+		secret := corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "prod"}, StringData: map[string]string{key: clean, "admin.svc": "other"}}
+		home.Do(t, http.MethodPut, mountSecretsPath+"/prod", secret).Expect(t, http.StatusOK)
+		proxySaw(t, mounted.Get(t, "/api"))
+	}
 }
 
 func mountStatusFollows(t *testing.T, home *testserver.Workspace) {

@@ -150,6 +150,16 @@ func TestACRDWaitsForItsCABundle(t *testing.T) {
 	marketExpectCondition(t, injected, "Established", "True")
 }
 
+func TestAQuotaCountsWhatServicesAskFor(t *testing.T) {
+	t.Parallel()
+	home := shared.Server(t).NewTenant(t)
+	home.Create(t, "/api/v1/namespaces/default/resourcequotas", marketObject("v1", "ResourceQuota", "few", "hard: {services.nodeports: 2, services.loadbalancers: 0}"))
+	home.Create(t, proxyServicesPath, marketObject("v1", "Service", "two", "type: NodePort, ports: [{name: a, port: 1}, {name: b, port: 2}]"))
+	home.Create(t, proxyServicesPath, marketObject("v1", "Service", "inner", "ports: [{port: 1}]"))
+	apiRefused(t, home.Do(t, http.MethodPatch, proxyServicesPath+"/inner", `{"spec":{"type":"NodePort"}}`), http.StatusForbidden, "services.nodeports")
+	apiRefused(t, home.Do(t, http.MethodPatch, proxyServicesPath+"/two?dryRun=All", `{"spec":{"type":"LoadBalancer"}}`), http.StatusForbidden, "services.loadbalancers")
+}
+
 func TestAStatusTakesNoOwnerAndNoLabelOfANamespace(t *testing.T) {
 	t.Parallel()
 	home := shared.Server(t).NewTenant(t)
