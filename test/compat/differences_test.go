@@ -75,6 +75,9 @@ var intended = []difference{
 		if details, _ := status["details"].(object); len(causes) > 0 && (details["name"] == nil || details["kind"] == "TokenRequest") { // as for a review
 			without("kind", "name")(details)
 		}
+		if status["reason"] == "Conflict" { // the peer names the kind for some, and the resource for others
+			without("details kind")(status)
+		}
 		dropIfEmpty(status, "details")
 	}},
 	{"a patch that fits no schema", []string{"Status"}, func(status object) {
@@ -96,6 +99,7 @@ var intended = []difference{
 			delete(metadata, "finalizers")
 		}
 	}},
+	{"deleting in a dry run", nil, without()}, // [trial.send] applies forgetDryMarks
 	// These three would leave the servers with different objects, so [trial.avoid] keeps them from the peer.
 	{"subresources of a missing object", nil, without()},
 	{"metadata in a subresource", nil, without()},
@@ -105,14 +109,26 @@ var intended = []difference{
 		without("status userInfo", "status resourceRules", "status nonResourceRules", "status reason", "status error")},
 }
 
-// internalNames are what the peer calls the fields of events.k8s.io.
-var internalNames = map[string]string{"note": "message", "deprecatedCount": "count", "regarding": "involvedObject"}
+func forgetDryMarks(o object) {
+	items, _ := o["items"].([]any)
+	for _, marked := range append(items, o) {
+		without("metadata generation", "metadata deletionGracePeriodSeconds")(marked.(object))
+	}
+}
+
+// internalNames are the fields that the two name differently, mostly those of events.k8s.io.
+var internalNames = map[string]string{"note": "message", "deprecatedCount": "count", "regarding": "involvedObject", "status.Phase": "status.phase"}
 
 // unknownToThePeer are newer than its release.
 var unknownToThePeer = []string{"mutatingadmissionpolicies.admissionregistration.k8s.io", "mutatingadmissionpolicybindings.admissionregistration.k8s.io"}
 
 // avoid changes a step that would meet an intended difference, or checks it on warren alone and reports that.
 func (r *trial) avoid(t *testing.T, warren *testserver.Client, s *step) (done bool) {
+	if s.mediaType == types.ApplyYAMLPatchType { // the workspace's ID would get an object that has no field its first manager
+		if current := warren.Get(t, r.collection()+"/"+s.name); current.Code == http.StatusOK && len(current.Object(t).GetManagedFields()) == 0 {
+			return true
+		}
+	}
 	if s.subresource == "" || s.method != http.MethodPut && s.method != http.MethodPatch {
 		return false
 	}

@@ -1,7 +1,6 @@
 package compat
 
 import (
-	"bytes"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -146,10 +145,8 @@ type reply struct {
 func (r *trial) send(t *testing.T, to *testserver.Client, s step) reply {
 	path := strings.TrimRight(r.collection()+"/"+s.name+"/"+s.subresource, "/")
 	var before string
-	var unmanaged bool // then a first apply records the workspace's ID as before-first-apply's
 	if s.name != "" {
-		current := to.Get(t, r.collection()+"/"+s.name)
-		before, unmanaged = current.Field(t, "metadata", "resourceVersion"), !bytes.Contains(current.Body, []byte("managedFields"))
+		before = to.Get(t, r.collection()+"/"+s.name).Field(t, "metadata", "resourceVersion")
 	}
 	if s.method == http.MethodPut {
 		metadata := s.body.(object)["metadata"].(object)
@@ -166,9 +163,11 @@ func (r *trial) send(t *testing.T, to *testserver.Client, s step) reply {
 		return r.send(t, to, s) // a controller has come between
 	}
 	got := reply{Code: answer.Code}
-	answer.Into(t, &got.Body)
+	if answer.Into(t, &got.Body); r.container && s.method == http.MethodDelete && strings.Contains(s.query, "dryRun") {
+		forgetDryMarks(got.Body)
+	}
 	after, _, _ := unstructured.NestedString(got.Body, "metadata", "resourceVersion")
-	got.Wrote = s.method != http.MethodDelete && before != "" && after != "" && after != before && !r.controlled && (!unmanaged || s.mediaType != types.ApplyYAMLPatchType)
+	got.Wrote = s.method != http.MethodDelete && before != "" && after != "" && after != before && !r.controlled
 	return got
 }
 
