@@ -101,9 +101,10 @@ test-compat: $(filter $(CONDA_PROGRAMS),$(KUBE_APISERVER) $(ETCD) $(HELM)) $(COM
 	$(foreach name,KUBE_APISERVER ETCD HELM NODE,$(name)="$(call program,$($(name)))") go test -count=1 ./test/compat
 	go test -C test/clients -count=1 ./...
 
-# Kubernetes' specs are large, and compile in half the time without optimisation.
+# Kubernetes' specs are large, and compile faster without optimisation. The linters share that build.
+test-conformance lint: export GOFLAGS := $(shell go env GOFLAGS) '-gcflags=k8s.io/kubernetes/...=-N -l -dwarf=false'
 test-conformance: bin/kubectl
-	go test -C test/conformance -count=1 -timeout=30m -parallel=8 -vet=off -gcflags='k8s.io/kubernetes/...=-N -l -dwarf=false' -ldflags='-s -w' $(ARGS) .
+	go test -C test/conformance -count=1 -timeout=30m -parallel=8 -vet=off -ldflags='-s -w' $(ARGS) .
 
 # Tests run in their own directory, so a path must be absolute. A bare name is looked up in PATH.
 program = $(if $(findstring /,$(1)),$(abspath $(1)),$(1))
@@ -156,8 +157,10 @@ bin/baseline-%/warren:
 bin/etcd: go.mod
 	go build -o $@ go.etcd.io/etcd/server/v3
 
+# These two linters analyse every dependency, which for the specs is all of Kubernetes. go vet has done that once already.
+SHALLOW := --disable=govet,staticcheck
 lint: $(if $(findstring $(PINNED_LINTER),$(GOLANGCI_LINT)),$(PINNED_LINTER))
-	for module in $(MODULES); do (cd $$module && go vet ./... && "$(GOLANGCI_LINT)" run ./...) || exit; done
+	for module in $(MODULES); do (cd $$module && go vet ./... && "$(GOLANGCI_LINT)" run $$(test $$module != test/conformance || echo $(SHALLOW)) ./...) || exit; done
 
 demo: build bin/kubectl
 	config/examples/demo.sh bin/warren bin/kubectl
