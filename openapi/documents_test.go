@@ -146,6 +146,7 @@ func TestAggregatedAndLegacyDiscoveryAgree(t *testing.T) {
 			client := s.client(t)
 			client.UseLegacyDiscovery = legacy
 			_, lists, err := client.ServerGroupsAndResources()
+			slices.SortFunc(lists, func(a, b *metav1.APIResourceList) int { return strings.Compare(a.GroupVersion, b.GroupVersion) }) // the client takes them from a map
 			var got []string
 			for _, list := range lists {
 				for _, r := range list.APIResources {

@@ -3,12 +3,15 @@ package e2e
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"runtime"
 	"strings"
 	"testing"
+
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/warren-gateway/warren/server"
 	"github.com/warren-gateway/warren/test/testserver"
@@ -43,7 +46,9 @@ func holdRunningRequest(t *testing.T, in *testserver.Workspace) (finish func()) 
 func startHeldRequest(t *testing.T, in *testserver.Workspace) (_ io.Writer, finish func()) {
 	t.Helper()
 	body, writer := io.Pipe()
-	request := in.Typed(t).CoreV1().RESTClient().Post().AbsPath(testserver.ConfigMapsPath).SetHeader("Content-Type", "application/json").Body(body)
+	config := in.RESTConfig()
+	config.Dial = new(net.Dialer).DialContext // a connection of its own, because a 401 makes the server close a shared one
+	request := authnMust(kubernetes.NewForConfig(config)).CoreV1().RESTClient().Post().AbsPath(testserver.ConfigMapsPath).SetHeader("Content-Type", "application/json").Body(body)
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
