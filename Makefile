@@ -159,6 +159,8 @@ bin/etcd: go.mod
 
 # These two linters analyse every dependency, which for the specs is all of Kubernetes. go vet has done that once already.
 SHALLOW := --disable=govet,staticcheck
+# The linter's cache holds absolute paths. Shared with a checkout that is gone, it reports what //nolint excuses.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint: $(if $(findstring $(PINNED_LINTER),$(GOLANGCI_LINT)),$(PINNED_LINTER))
 	for module in $(MODULES); do (cd $$module && go vet ./... && "$(GOLANGCI_LINT)" run $$(test $$module != test/conformance || echo $(SHALLOW)) ./...) || exit; done
 
