@@ -25,6 +25,7 @@ type Options struct {
 	Authentication
 	Egress
 	Limits
+	Trees
 	References
 	ServiceAccounts
 	Admission

@@ -33,6 +33,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/controlplane/cleanup"
 	"github.com/warren-gateway/warren/tenancy/controlplane/export"
 	"github.com/warren-gateway/warren/tenancy/controlplane/pin"
+	"github.com/warren-gateway/warren/tenancy/controlplane/tree"
 	"github.com/warren-gateway/warren/tenancy/controlplane/workspace"
 	"github.com/warren-gateway/warren/tenancy/storage"
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
@@ -46,6 +47,7 @@ type parts struct {
 	catalog *registry.Catalog
 	objects objectstore.Shared
 	pins    *pin.Pins
+	limiter *tree.Limiter
 	dialer  *egress.Dialer
 	mounts  *mount.Mounts
 }
@@ -70,9 +72,14 @@ func (s *Server) startBackend(ctx context.Context) (err error) {
 var wrapBackend = func(database backend.Backend) backend.Backend { return database }
 
 func (s *Server) openStore(ctx context.Context) (err error) {
+	homeLimits, err := config.HomeLimits(s.options.Trees)
+	if err != nil {
+		return err
+	}
+	s.parts.limiter = &tree.Limiter{Directory: s.directory, Home: homeLimits, Shared: config.IsShared(s.options.Replica)}
 	s.store, err = storage.Open(ctx, wrapBackend(s.backend), storage.Options{
 		Shared: config.IsShared(s.options.Replica), CacheBytes: s.options.CacheSize, MaxWorkspaceBytes: s.options.MaxStoredBytesPerWorkspace, Index: s.directory.Index(),
-		NoShares:   s.options.UnsharedDatabase,
+		NoShares: s.options.UnsharedDatabase, Guard: s.guard,
 		Encryption: storage.Encryption{Transformers: s.encryption.Transformers(), Fingerprint: s.encryption.Fingerprint},
 	})
 	if err != nil {
@@ -83,6 +90,14 @@ func (s *Server) openStore(ctx context.Context) (err error) {
 	telemetry.RegisterCache(s.metrics, "encodings", s.store)
 	s.onClose(s.store.Close)
 	return nil
+}
+
+// guard passes what a store writes while it opens, when the directory cannot yet be read. That only encrypts values anew.
+func (s *Server) guard(ctx context.Context, txn *storage.Txn) (done func(), err error) {
+	if s.store == nil {
+		return nil, nil
+	}
+	return s.parts.limiter.Guard(ctx, txn)
 }
 
 // assembleKinds makes what the built-in kinds draw on, and the catalog of them.
@@ -97,7 +112,7 @@ func (s *Server) assembleKinds(ctx context.Context) error {
 		return err
 	}
 	rbac := authz.New(index)
-	rbac.ProvidersHold = s.options.ProvidersHoldConsumers
+	rbac.ProvidersHold, rbac.InheritAccess = s.options.ProvidersHoldConsumers, s.options.EnableInheritedAccess
 	p.dialer = egress.NewDialer(reachable, s.metrics)
 	p.mounts = mount.New(data, index, rbac, p.dialer)
 	p.mounts.Allow = s.options.Proxy
@@ -110,7 +125,9 @@ func (s *Server) assembleKinds(ctx context.Context) error {
 		NamespaceDefaults: s.options.NamespaceDefaults,
 		Workspaces: &workspace.Manager{
 			Store: data, Directory: index, Authorizer: rbac, Pins: p.pins, Exports: exports, CheckMount: p.mounts.CheckCreate, ExternalURL: s.externalURL(),
+			CheckRoom: p.limiter.Check, Retention: s.options.DeletedWorkspaceRetention, NoHomes: s.options.DisableHomeWorkspaces,
 		},
+		Trees: &tree.Manager{Store: data, Directory: index, Authorizer: rbac, ExternalURL: s.externalURL()},
 	}
 	p.objects = objectstore.Shared{
 		Store: data, StandIn: index.StandIn, Logger: index.Logger,
@@ -121,6 +138,7 @@ func (s *Server) assembleKinds(ctx context.Context) error {
 			return quotas.GuardCreate(txn, place)
 		},
 	}
+	p.kinds.Workspaces.GuardCreate = p.objects.GuardCreate
 	if p.catalog, err = registry.NewCatalog(p.objects, p.kinds.All()...); err != nil {
 		return err
 	}
@@ -159,7 +177,8 @@ func (s *Server) assembleHandler(context.Context) error {
 		Store: s.store, Directory: s.directory, Webhooks: webhooks, RBAC: p.kinds.Authorizer, Options: s.options.Admission,
 		Catalog: p.catalog, Structure: structure, MetaModels: customModels,
 	})
-	chain := admission.Chain{Shared: p.objects, Rules: rules}
+	chain := admission.Chain{Shared: p.objects, Rules: rules, CheckRoom: p.limiter.Check}
+	p.kinds.Workspaces.Admit = chain.AdmitWorkspace
 	checks := registry.Checks{Admission: chain, Authorizer: authorizer.AuthorizerFunc(handler.AuthorizeCreate)}
 	c := handler.Config{
 		Options: s.options, Version: versionInfo(), Store: s.store, Directory: s.directory, Authorizer: p.kinds.Authorizer,

@@ -29,6 +29,8 @@ const (
 	RequiredGroupsAnnotation = "authorization.kcp.io/required-groups"
 	// OlderInactiveAnnotation is what closed a workspace before kcp 0.32.
 	OlderInactiveAnnotation = "internal.kcp.io/inactive"
+	// ImportingAnnotation on an APIBinding hides its workspace's objects from the provider until they are whole.
+	ImportingAnnotation = "apis.warren.dev/importing"
 	// MaxObjectsAnnotation on a LogicalCluster limits its objects.
 	MaxObjectsAnnotation = "core.kcp.io/max-total-objects"
 	// MaxObjectsInForce is the server's copy of that, which alone counts, because earlier releases let anyone write the other and gave it no effect.
@@ -57,6 +59,8 @@ type Binding struct {
 	Export    ExportID
 	Resources []BoundResource
 	Deleting  bool
+	// Importing says that the provider is to see no objects yet.
+	Importing bool
 	// Claims are those that the export asks for and the consumer accepted.
 	Claims []apisv1alpha2.ScopedPermissionClaim
 }

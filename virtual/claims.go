@@ -60,7 +60,7 @@ func (c claimedObjects) selectors(bindings []*tenancy.Binding) []apisv1alpha2.Pe
 	}
 	var accepted []apisv1alpha2.PermissionClaimSelector
 	for _, binding := range bindings {
-		if binding.Export != c.export {
+		if binding.Export != c.export || binding.Importing {
 			continue
 		}
 		for _, claim := range binding.Claims {

@@ -125,8 +125,10 @@ func (v *exportWorkspace) CanAccess(_ context.Context, caller user.Info) (bool, 
 		return false, err
 	}
 	for _, verb := range slices.Concat(readVerbs, apiset.AllVerbs) {
-		if may, err := v.mayUse(caller, verb); may || err != nil {
-			return may, err
+		if may, err := v.mayUse(caller, verb); err != nil {
+			return false, err
+		} else if may {
+			return isOpen(v.index, v.consumer, caller)
 		}
 	}
 	return false, nil
@@ -161,6 +163,9 @@ func (v *exportWorkspace) Open(name schema.GroupVersionResource, verb string) (*
 		Collection: storage.Builtin(resource.Stored),
 		Export:     id,
 		Causes:     []string{storage.Exports.Key(id.Cluster, "", id.Name), kcpapi.Schemas.Prefix(id.Cluster, "")},
+	}
+	if binding := v.consumer.BindingTo(id); binding != nil && binding.Importing && resource.Stored != storage.Bindings.Resource() {
+		return nil, subset, status.Forbidden("workspace %q is being imported, and its objects show once they are whole", v.address.Workspace)
 	}
 	if v.export.Definition(resource.Stored) != nil {
 		objects := exportedObjects{export: id, resource: resource.Stored, identity: v.export.Identity}

@@ -41,7 +41,7 @@ func Lifecycles(index *directory.Directory, rbac *authz.Authorizer) destination.
 			return nil
 		}
 		found := &lifecycleWorkspace{
-			rbac: rbac, address: address, owner: owner.ID, spec: workspaceType.Spec, apis: index.Builtin(),
+			index: index, rbac: rbac, address: address, owner: owner.ID, spec: workspaceType.Spec, apis: index.Builtin(),
 			waiting: waiting{service: address.Service, entry: owner.ID.String() + ":" + address.Name},
 		}
 		if address.Workspace == logicalcluster.Wildcard {
@@ -82,6 +82,7 @@ func (w waiting) holds(self *corev1alpha1.LogicalCluster) bool {
 }
 
 type lifecycleWorkspace struct {
+	index   *directory.Directory
 	rbac    *authz.Authorizer
 	address tenancy.Address
 	owner   logicalcluster.Name
@@ -110,7 +111,10 @@ func (v *lifecycleWorkspace) role() (verb string, rules []rbacv1.PolicyRule) {
 
 func (v *lifecycleWorkspace) CanAccess(_ context.Context, caller user.Info) (bool, error) {
 	verb, _ := v.role()
-	return v.rbac.May(v.owner, caller, verb, storage.WorkspaceTypes.Resource(), v.address.Name)
+	if may, err := v.rbac.MayTakeUp(v.owner, caller, verb, storage.WorkspaceTypes.Resource(), v.address.Name); !may {
+		return false, err
+	}
+	return isOpen(v.index, v.target, caller)
 }
 
 func (v *lifecycleWorkspace) Unusable() error {

@@ -32,7 +32,7 @@ type exportedObjects struct {
 
 func (e exportedObjects) Enters(bindings []*tenancy.Binding) bool {
 	binding := binder(bindings, e.resource, e.identity)
-	return binding != nil && binding.Export == e.export
+	return binding != nil && binding.Export == e.export && !binding.Importing
 }
 
 func (e exportedObjects) Shows([]*tenancy.Binding, objectstore.Candidate) bool { return true }

@@ -22,18 +22,30 @@ var (
 	trailingWorkspace = regexp.MustCompile(`(/clusters/[^/]+)?/*$`)
 )
 
-// withServer gives a command kubectl's way of naming a server. run gets a
+// addServerFlags gives a command kubectl's way of naming a server. Its result returns a
 // configuration for the server's own URL, whichever workspace the context is in.
-func withServer(command *cobra.Command, run func(server *rest.Config, args []string) error) *cobra.Command {
+func addServerFlags(command *cobra.Command) func() (*rest.Config, error) {
 	file := command.Flags().String("kubeconfig", "", "kubeconfig `file` to sign in with (default: $KUBECONFIG, "+localKubeconfig+" or ~/.kube/config)")
 	context := command.Flags().String("context", "", "`name` of the kubeconfig's context")
-	command.RunE = func(_ *cobra.Command, args []string) error {
+	return func() (*rest.Config, error) {
 		server, err := loadKubeconfig(*file, *context)
 		if err != nil {
-			return fmt.Errorf("cannot use the kubeconfig: %w", err)
+			return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 		}
 		server.Host = trailingWorkspace.ReplaceAllString(server.Host, "")
-		return run(withoutRedirects(server), args)
+		return withoutRedirects(server), nil
+	}
+}
+
+// withServer makes a command that runs with that configuration.
+func withServer(command *cobra.Command, run func(server *rest.Config, args []string) error) *cobra.Command {
+	load := addServerFlags(command)
+	command.RunE = func(_ *cobra.Command, args []string) error {
+		server, err := load()
+		if err != nil {
+			return err
+		}
+		return run(server, args)
 	}
 	return command
 }

@@ -38,7 +38,7 @@ func newRootCommand() *cobra.Command {
 	root.SetOut(os.Stdout)
 	root.SetVersionTemplate("{{.Version}}\n")
 	addCommandsByTopic(root, "Run a server:", newStartCommand(), newTopCommand(), newSnapshotCommand(), newCompactCommand(), newMigrateCommand())
-	addCommandsByTopic(root, "Work with workspaces:", newKubeconfigCommand(), newWorkspaceCommand())
+	addCommandsByTopic(root, "Work with workspaces:", newKubeconfigCommand(), newWorkspaceCommand(), newAPICommand())
 	root.AddCommand(newVersionCommand())
 	addCompletion(root)
 	return root
@@ -51,10 +51,14 @@ func group(name, summary string, commands ...*cobra.Command) *cobra.Command {
 	return parent
 }
 
-// oneArgument refuses any other number with the command's synopsis.
-func oneArgument(command *cobra.Command, args []string) error {
-	if len(args) != 1 {
-		return fmt.Errorf("this command takes one argument, and got %d: write %s", len(args), command.UseLine())
+var oneArgument = arguments(1, "one argument")
+
+// arguments refuses any other number with the command's synopsis.
+func arguments(count int, inWords string) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) != count {
+			return fmt.Errorf("this command takes %s, and got %d: write %s", inWords, len(args), command.UseLine())
+		}
+		return nil
 	}
-	return nil
 }

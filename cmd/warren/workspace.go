@@ -42,5 +42,6 @@ func newWorkspaceCommand() *cobra.Command {
 	load.Flags().Int64Var(&limits.MaxBytes, "max-bytes", archive.DefaultMaxBytes, "most `bytes` that the archive may unpack to; all of it is held in memory")
 	load.Flags().BoolVar(&limits.SelfContained, "self-contained", false, "refuse an archive that binds exports or uses types outside its own tree, which it would do with your rights")
 	cobra.CheckErr(load.MarkFlagRequired("file"))
-	return group("workspace", "Copy a tree of workspaces through the API", export, load)
+	return group("workspace", "Find, manage and copy trees of workspaces",
+		newListCommand(), newTreeCommand(), newSuspendCommand(), newResumeCommand(), newUndeleteCommand(), newMoveCommand(), export, load)
 }

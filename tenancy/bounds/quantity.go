@@ -1,6 +1,8 @@
 package bounds
 
 import (
+	"k8s.io/apimachinery/pkg/api/resource"
+
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -49,4 +51,15 @@ type checkedQuantity struct{}
 
 func (*checkedQuantity) UnmarshalJSON(value []byte) error {
 	return CheckQuantity(cmp.Or(text(value), string(value)))
+}
+
+// ParseAmount reads a limit, which is a quantity such as 500, 5k or 100Mi.
+func ParseAmount(text string) (int64, error) {
+	if CheckQuantity(text) == nil {
+		parsed, err := resource.ParseQuantity(text)
+		if size := parsed.AsApproximateFloat64(); err == nil && size >= 0 && size <= 1<<60 && parsed.CmpInt64(parsed.Value()) == 0 {
+			return parsed.Value(), nil
+		}
+	}
+	return 0, errors.New("must be a whole number from 0 to 1Ei, such as 500 or 100Mi")
 }

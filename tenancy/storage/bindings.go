@@ -18,10 +18,11 @@ func BindingIn(record *Record) (*tenancy.Binding, error) {
 		return nil, err
 	}
 	binding := &tenancy.Binding{
-		Name:     object.Name,
-		Export:   tenancy.ExportID{Cluster: logicalcluster.Name(object.Status.APIExportClusterName), Name: object.Spec.Reference.Export.Name},
-		Deleting: object.DeletionTimestamp != nil,
-		Claims:   object.Status.AppliedPermissionClaims,
+		Name:      object.Name,
+		Export:    tenancy.ExportID{Cluster: logicalcluster.Name(object.Status.APIExportClusterName), Name: object.Spec.Reference.Export.Name},
+		Deleting:  object.DeletionTimestamp != nil,
+		Importing: object.Annotations[tenancy.ImportingAnnotation] == "true",
+		Claims:    object.Status.AppliedPermissionClaims,
 	}
 	for _, bound := range object.Status.BoundResources {
 		binding.Resources = append(binding.Resources, tenancy.BoundResource{

@@ -4,7 +4,6 @@ import (
 	"iter"
 	"slices"
 	"sort"
-	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/tidwall/btree"
@@ -112,7 +111,7 @@ func (h history) since(interest Interest, after int64) iter.Seq[*Change] {
 
 // remember adds a change to the history, unless nobody can watch it.
 func (s *Store) remember(next *Snapshot, change *Change) {
-	if record := change.Record(); record.Cluster != "" && !strings.HasPrefix(record.Key, privatePrefix) {
+	if record := change.Record(); record.Cluster != "" && !IsPrivate(record.Key) {
 		next.history.byCluster.Set(change)
 		next.history.byCollection.Set(change)
 		s.holdings[record.Cluster] += change.weight()

@@ -37,6 +37,9 @@ const (
 	privatePrefix = builtinPrefix + PrivateGroup + "/"
 )
 
+// IsPrivate reports whether a key is in the [PrivateGroup].
+func IsPrivate(key string) bool { return strings.HasPrefix(key, privatePrefix) }
+
 // Collection is the key prefix of one resource's objects in all workspaces.
 type Collection string
 

@@ -46,6 +46,9 @@ func (t *Txn) Put(key string, value []byte, ttl time.Duration) error {
 // PutWith is [Txn.Put] with a reserve. A value that does not grow always fits.
 func (t *Txn) PutWith(reserve Reserve, key string, value []byte, ttl time.Duration) error {
 	old := t.Get(key)
+	if t.need == exempt {
+		reserve = ForDeletion
+	}
 	if len(value) > MaxValueBytes+int(reserve) && len(key)+len(value) > old.Size() {
 		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the object takes %d bytes to store, and the limit is %d", len(value), MaxValueBytes))
 	}
@@ -55,6 +58,9 @@ func (t *Txn) PutWith(reserve Reserve, key string, value []byte, ttl time.Durati
 		}
 	}
 	t.writes = append(t.writes, backend.Write{Key: key, Value: value, TTL: ttl})
+	if !IsPrivate(key) {
+		t.need = max(t.need, needOf(reserve, old, len(key)+len(value)))
+	}
 	return nil
 }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"iter"
 	"sort"
-	"strings"
 	"sync/atomic"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -96,7 +95,7 @@ func (s *Snapshot) take(changes []*Change) {
 		if change.New.is(stale) {
 			s.stale++
 		}
-		if strings.HasPrefix(record.Key, privatePrefix) {
+		if IsPrivate(record.Key) {
 			continue
 		}
 		if bytes := s.BytesIn(record.Cluster) + int64(change.New.Size()-change.Old.Size()); bytes == 0 {

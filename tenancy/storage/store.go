@@ -39,6 +39,8 @@ type Options struct {
 	NoShares bool
 	// Index is the empty form of the index that each Snapshot has.
 	Index Index
+	// Guard, if set, sees each transaction before it is committed.
+	Guard Guard
 }
 
 // Store is the mirror and the way to write through it.

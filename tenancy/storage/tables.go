@@ -7,6 +7,7 @@ import (
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -21,6 +22,8 @@ var (
 	RoleBindings        = TableOf[*rbacv1.RoleBinding](rbacv1.GroupName, "rolebindings")
 	ClusterRoles        = TableOf[*rbacv1.ClusterRole](rbacv1.GroupName, "clusterroles")
 	ClusterRoleBindings = TableOf[*rbacv1.ClusterRoleBinding](rbacv1.GroupName, "clusterrolebindings")
+	Policies            = TableOf[*admissionregistrationv1.ValidatingAdmissionPolicy](admissionregistrationv1.GroupName, "validatingadmissionpolicies")
+	PolicyBindings      = TableOf[*admissionregistrationv1.ValidatingAdmissionPolicyBinding](admissionregistrationv1.GroupName, "validatingadmissionpolicybindings")
 	CRDs                = TableOf[*apiextensionsv1.CustomResourceDefinition](apiextensionsv1.GroupName, "customresourcedefinitions")
 	LogicalClusters     = TableOf[*corev1alpha1.LogicalCluster]("core.kcp.io", "logicalclusters")
 	Workspaces          = TableOf[*tenancyv1alpha1.Workspace]("tenancy.kcp.io", "workspaces")

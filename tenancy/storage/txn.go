@@ -17,7 +17,7 @@ var errClosed = apierrors.NewServiceUnavailable("the server is shutting down")
 
 // Txn collects writes that happen together, and only if what it read still holds.
 //
-// It may write one key of each collection. A client resumes a watch after the
+// It may write one key of each collection that is served. A client resumes a watch after the
 // revision of the last event that it saw, and would lose a second one.
 type Txn struct {
 	store     *Store
@@ -25,6 +25,7 @@ type Txn struct {
 	read      map[string]*Record
 	unchanged []string
 	writes    []backend.Write
+	need      Need
 	followUps []func(context.Context) error
 }
 
@@ -68,6 +69,13 @@ func WithIdleSignal(ctx context.Context, idle func()) context.Context {
 	return context.WithValue(ctx, idleKey{}, idle)
 }
 
+// Idle gives that signal.
+func Idle(ctx context.Context) {
+	if idle, ok := ctx.Value(idleKey{}).(func()); ok {
+		idle()
+	}
+}
+
 func (t *Txn) isSmall() bool {
 	room := 32 << 10
 	for _, write := range t.writes {
@@ -78,13 +86,23 @@ func (t *Txn) isSmall() bool {
 
 // commitAndApply returns once the mirror shows the outcome: the Txn's writes, or those that it lost to.
 func (s *Store) commitAndApply(ctx context.Context, txn *Txn) (backend.Outcome, error) {
+	if guard := s.options.Guard; guard != nil {
+		done, err := guard(ctx, txn)
+		if err != nil {
+			return backend.Outcome{}, err
+		}
+		if done != nil {
+			defer done()
+			ctx = context.WithoutCancel(ctx)
+		}
+	}
 	ctx, cancel := s.bounded(ctx)
 	defer cancel()
 	ctx, span := trace.SpanFromContext(ctx).TracerProvider().Tracer("warren").Start(ctx, "commit")
 	defer span.End()
 	defer prometheus.NewTimer(s.metrics.commits).ObserveDuration()
-	if idle, ok := ctx.Value(idleKey{}).(func()); ok && s.options.Shared && txn.isSmall() {
-		idle()
+	if s.options.Shared && txn.isSmall() {
+		Idle(ctx)
 	}
 	outcome, err := txn.commit(ctx)
 	if err != nil {
@@ -162,7 +180,7 @@ func (t *Txn) commit(ctx context.Context) (backend.Outcome, error) {
 	}
 	for i, write := range t.writes {
 		collection := PlaceOf(write.Key).Collection
-		if collection != "" && slices.ContainsFunc(t.writes[:i], func(earlier backend.Write) bool { return PlaceOf(earlier.Key).Collection == collection }) {
+		if collection != "" && !IsPrivate(write.Key) && slices.ContainsFunc(t.writes[:i], func(earlier backend.Write) bool { return PlaceOf(earlier.Key).Collection == collection }) {
 			return backend.Outcome{}, fmt.Errorf("one transaction writes two keys of %s", collection)
 		}
 		if write.Value == nil {

@@ -54,6 +54,7 @@ var parts = []part{
 	{"fairness", (*bench).fairness},
 	{"watches", (*bench).watches},
 	{"workspaces", (*bench).workspaces},
+	{"trees", (*bench).governed},
 	{"consumers", (*bench).consumers},
 	{"crds", (*bench).crds},
 	{"openapi", (*bench).openAPI},

@@ -88,6 +88,15 @@ var matrixResources = map[string]matrixRow{
 	"tenancy.kcp.io/workspacetypes":        {},
 	"tenancy.kcp.io/workspacetypes/status": {},
 
+	"tenancy.warren.dev/accessibleworkspaces":       {},
+	"tenancy.warren.dev/availableexports":           {},
+	"tenancy.warren.dev/deletedworkspaces":          {},
+	"tenancy.warren.dev/deletedworkspaces/undelete": {},
+	"tenancy.warren.dev/inheritedbindings":          {},
+	"tenancy.warren.dev/workspacemoves":             {member: "create"}, // which asks for other rights itself
+	"tenancy.warren.dev/workspacequotas":            {},
+	"tenancy.warren.dev/workspaceusages":            {},
+
 	"stable.dev/horses":           {}, // of a CRD
 	"stable.dev/horses/scale":     {},
 	"wildwest.dev/cowboys":        {provider: matrixRead + " create update patch delete deletecollection"},

@@ -18,7 +18,7 @@ var (
 	modelSteps = flag.Int("model-steps", 700, "`number` of steps in each run of the isolation model")
 )
 
-const modelProvider = "carol"
+const modelProvider, modelAuditor = "carol", "dora"
 
 var (
 	modelTenants = []string{"alice", "bob"}
@@ -34,12 +34,16 @@ type modelRun struct {
 	random *rand.Rand
 	org    *testserver.Workspace
 	spaces map[string]*modelSpace // by name
-	steps  []string
+	kept   []modelKept
+	// audited says that descendants inherit auditGrant.
+	audited    bool
+	auditGrant string
+	steps      []string
 }
 
 func TestNothingThatOnePartyDoesChangesWhatAnotherGets(t *testing.T) {
 	t.Parallel()
-	server := testserver.Start(t, testserver.WithUser("alice"), testserver.WithUser("bob"), testserver.WithUser(modelProvider))
+	server := treeServer(t, testserver.WithUser(modelAuditor))
 	seeds := []uint64{1, 2, 3}
 	if *modelSeed != 0 {
 		seeds = []uint64{*modelSeed}
@@ -53,9 +57,11 @@ func TestNothingThatOnePartyDoesChangesWhatAnotherGets(t *testing.T) {
 					t.Logf("repeat with -model-seed=%d -model-steps=%d; the requests were:\n%s", seed, *modelSteps, strings.Join(r.steps, "\n"))
 				}
 			}()
-			accessGrant(t, r.org, "Group/system:authenticated", accessEntry, accessMakesChildren)
+			accessGrant(t, r.org, "Group/system:authenticated", accessEntry, accessMakesChildren, accessRule("delete", "tenancy.kcp.io", "workspaces"))
+			r.auditGrant = accessGrant(t, r.org, modelAuditor, accessEntry, accessRule("list", "", "configmaps"))
 			steps := slices.Concat(
 				[]func(){r.workspace, r.workspace, r.namespace, r.crd, r.grant, r.grant, r.bind, r.bind, r.bind, r.answer, r.answer},
+				[]func(){r.suspend, r.suspend, r.move, r.recover, r.inherit, r.find, r.limit},
 				slices.Repeat([]func(){r.direct, r.direct, r.throughView, r.list}, 5))
 			for range *modelSteps {
 				modelPick(r, steps...)()
@@ -97,6 +103,14 @@ func (r *modelRun) existing(providers bool) (name string, s *modelSpace) {
 	return name, r.spaces[name]
 }
 
+// usable is existing for a step of the owner's, and passes over a workspace that is suspended.
+func (r *modelRun) usable(providers bool) (name string, s *modelSpace) {
+	if name, s = r.existing(providers); s != nil && s.suspended {
+		return name, nil
+	}
+	return name, s
+}
+
 func (r *modelRun) workspace() {
 	name, user := modelPick(r, modelNames...), modelPick(r, modelUsers...)
 	collection := "/clusters/" + r.org.Path + testserver.WorkspacesPath
@@ -116,7 +130,7 @@ func (r *modelRun) workspace() {
 	case r.oneIn(4):
 		r.steps = append(r.steps, "the admin deletes "+r.path(name))
 		accessDelete(r.T, r.org.Client, testserver.WorkspacesPath+"/"+name)
-		r.org.Await(r, testserver.WorkspacesPath+"/"+name, http.StatusNotFound)
+		r.kept = append(r.kept, modelKept{r.spaces[name], name})
 		delete(r.spaces, name)
 	default:
 		r.send(user, http.MethodPost, collection, accessWorkspace(name, ""), http.StatusConflict)
@@ -124,7 +138,7 @@ func (r *modelRun) workspace() {
 }
 
 func (r *modelRun) namespace() {
-	name, s := r.existing(false)
+	name, s := r.usable(false)
 	url := r.url(name) + "/api/v1/namespaces"
 	switch {
 	case s == nil:
@@ -139,7 +153,7 @@ func (r *modelRun) namespace() {
 }
 
 func (r *modelRun) crd() {
-	name, s := r.existing(false)
+	name, s := r.usable(false)
 	switch {
 	case s == nil:
 	case !s.hasCRD:
@@ -156,7 +170,7 @@ func (r *modelRun) crd() {
 
 // grant gives or takes a role in a tenant's workspace, or the right to bind in the provider's.
 func (r *modelRun) grant() {
-	name, s := r.existing(r.oneIn(2))
+	name, s := r.usable(r.oneIn(2))
 	user, url := modelPick(r, modelTenants...), r.url(name)+accessGrants
 	give := func(binding, role string) {
 		r.send(s.owner, http.MethodPost, url, accessRoleBinding("ClusterRoleBinding", binding, role, user), http.StatusCreated)
@@ -184,7 +198,7 @@ func (r *modelRun) grant() {
 }
 
 func (r *modelRun) bind() {
-	name, s := r.existing(false)
+	name, s := r.usable(false)
 	from, exporter := r.existing(true)
 	url, binding := r.url(name)+accessBindings, accessBinding(r.path(from), "wildwest")
 	switch {
@@ -196,7 +210,7 @@ func (r *modelRun) bind() {
 			s.exporter, s.accepted = nil, nil
 		}
 	case exporter == s: // it may name an export of its own that is still to come
-	case exporter != nil && exporter.binders[s.owner]:
+	case exporter != nil && !exporter.suspended && exporter.binders[s.owner]:
 		r.send(s.owner, http.MethodPost, url, binding, http.StatusCreated)
 		s.exporter = exporter
 	default:
@@ -206,7 +220,7 @@ func (r *modelRun) bind() {
 
 // answer accepts, rejects or removes each claim.
 func (r *modelRun) answer() {
-	name, s := r.existing(false)
+	name, s := r.usable(false)
 	if s == nil || s.exporter == nil {
 		return
 	}
@@ -260,7 +274,7 @@ func (r *modelRun) direct() {
 func (r *modelRun) view() (url, user string, kind modelKind, exporter *modelSpace) {
 	from, exporter := r.existing(true)
 	user = modelPick(r, slices.Concat(modelTenants, slices.Repeat([]string{modelProvider}, 8))...)
-	if exporter != nil && (exporter.owner != modelProvider || user != modelProvider) {
+	if exporter != nil && (exporter.owner != modelProvider || user != modelProvider || exporter.suspended) {
 		exporter = nil
 	}
 	return "/services/apiexport/" + r.path(from) + "/wildwest/clusters/", user, modelPick(r, modelMaps, modelSecrets, modelCowboys), exporter
@@ -270,7 +284,7 @@ func (r *modelRun) throughView() {
 	url, user, kind, exporter := r.view()
 	name, s := r.existing(false)
 	r.object(user, url+r.path(name), s, kind, func(string) int {
-		if s.shows(exporter, kind) {
+		if s.shows(exporter, kind) && !s.suspended {
 			return 0
 		}
 		return http.StatusForbidden
@@ -281,7 +295,11 @@ func (r *modelRun) throughView() {
 func (r *modelRun) list() {
 	url, user, kind, exporter := r.view()
 	url += "*"
-	shown := slices.DeleteFunc(slices.Collect(maps.Values(r.spaces)), func(s *modelSpace) bool { return !s.shows(exporter, kind) })
+	shown := slices.Collect(maps.Values(r.spaces))
+	for _, kept := range r.kept { // of which no provider is told
+		shown = append(shown, kept.modelSpace)
+	}
+	shown = slices.DeleteFunc(shown, func(s *modelSpace) bool { return !s.shows(exporter, kind) })
 	refusal := 0
 	if exporter == nil {
 		refusal = http.StatusForbidden

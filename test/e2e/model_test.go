@@ -37,7 +37,14 @@ type modelSpace struct {
 	exporter *modelSpace
 	accepted map[modelKind]bool
 	// binders may bind the export that each of the provider's workspaces has.
-	binders map[string]bool
+	binders   map[string]bool
+	suspended bool
+}
+
+// modelKept is a deleted workspace that can be brought back.
+type modelKept struct {
+	*modelSpace
+	name string
 }
 
 func newModelSpace(id, owner string) *modelSpace {
@@ -58,7 +65,7 @@ func (s *modelSpace) drop(gone func(modelKey) bool) {
 // refusal is the code that a user gets at a workspace's URL, or zero if the request gets through. s may be nil.
 func (s *modelSpace) refusal(user, method string, kind modelKind) int {
 	switch {
-	case s == nil, user != s.owner && s.roles[user] == "":
+	case s == nil, s.suspended, user != s.owner && s.roles[user] == "":
 		return http.StatusForbidden
 	case !s.serves(kind):
 		return http.StatusNotFound

@@ -82,5 +82,5 @@ resources:
 - resources: ["*.*"]
   providers: [{aesgcm: {keys: [{name: one, secret: MDEyMzQ1Njc4OWFiY2RlZg==}]}}]`), 0o600))
 	must(t, os.WriteFile(tokens, fmt.Appendf(nil, "%s,%s,1\n", testserver.Token(visitor), visitor), 0o600))
-	return []string{"--cache-size=1Mi", "--encryption-provider-config=" + encryption, "--token-auth-file=" + tokens}
+	return []string{"--cache-size=1Mi", "--deleted-workspace-retention=24h", "--encryption-provider-config=" + encryption, "--token-auth-file=" + tokens}
 }

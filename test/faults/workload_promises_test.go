@@ -19,9 +19,13 @@ const (
 	dependentKept    promise = "a dependent lives while its owner does"
 	deletedGone      promise = "a deleted object is gone"
 	ballastIntact    promise = "a value beyond the cache is read as it was written"
+	undeletedWhole   promise = "an undeleted tree has its objects"
+	limitHeld        promise = "a tree stays within its limit"
 )
 
-var promises = []promise{grantHonoured, revokedRefused, claimHonoured, unclaimedRefused, claimedMirrored, exportedMirrored, dependentKept, deletedGone, ballastIntact}
+var promises = []promise{
+	grantHonoured, revokedRefused, claimHonoured, unclaimedRefused, claimedMirrored, exportedMirrored, dependentKept, deletedGone, ballastIntact, undeletedWhole, limitHeld,
+}
 
 // judge fails the test for a broken promise, and counts how often each was put to the test.
 type judge struct {

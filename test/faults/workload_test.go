@@ -59,7 +59,7 @@ func startWorkload(t *testing.T, d *deployment, seed uint64) (w *workload, stop 
 	w.workspaces, w.final = map[string]*workspaceRecord{}, map[object]string{}
 	w.parts = map[string]part{
 		"registers": startRegisters(t, w), "workspaces": startChurn(t, w), "views": startViews(t, w),
-		"grants": startGrants(t, w), "owners": startOwners(t, w), "ballast": startBallast(t, w),
+		"grants": startGrants(t, w), "owners": startOwners(t, w), "ballast": startBallast(t, w), "trees": startTrees(t, w),
 	}
 
 	ctx, cancel := context.WithCancel(t.Context())

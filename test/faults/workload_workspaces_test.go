@@ -18,6 +18,7 @@ import (
 const mostKept = 50
 
 var workspaceResource = schema.GroupVersionResource{Group: "tenancy.kcp.io", Version: "v1alpha1", Resource: "workspaces"}
+var deletedResource = schema.GroupVersionResource{Group: "tenancy.warren.dev", Version: "v1alpha1", Resource: "deletedworkspaces"}
 
 // churn creates workspaces, and deletes most of them again. It alone writes the history's workspaces.
 type churn struct {
@@ -48,6 +49,7 @@ func (c *churn) step(ctx context.Context, random *rand.Rand) {
 	}
 	record.deleteSent = true
 	record.deleted = pick(random, c.clients).Resource(workspaceResource).Delete(ctx, name, metav1.DeleteOptions{}) == nil
+	_ = pick(random, c.clients).Resource(deletedResource).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}) // or else the next does
 }
 
 // finish gives the controllers time for what a crash interrupted.
@@ -60,6 +62,7 @@ func (c *churn) finish(t *testing.T) {
 		for _, record := range c.workspaces {
 			record.listed = false
 		}
+		server.At("/clusters/root:churn").Do(t, http.MethodDelete, treesAPI+"deletedworkspaces", nil)
 		children := list("root:churn", testserver.WorkspacesPath)
 		for _, child := range children {
 			record, inside := c.workspaces[child.GetName()], server.At("/clusters/root:churn:"+child.GetName())
@@ -72,8 +75,8 @@ func (c *churn) finish(t *testing.T) {
 		for _, item := range append(list("*", "/apis/core.kcp.io/v1alpha1/logicalclusters"), list("*", "/api/v1/namespaces")...) {
 			clusters[clusterOf(&item)] = true
 		}
-		const root = 1
-		c.strays = len(clusters) - root - len(list("root", testserver.WorkspacesPath)) - len(children)
+		const root, ofTrees = 1, 5
+		c.strays = len(clusters) - root - ofTrees - len(list("root", testserver.WorkspacesPath)) - len(children)
 		return c.checkWorkspaces()
 	})
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/warren-gateway/warren/openapi/internal/models/kube"
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 )
 
 // KindExtension tells clients which kind a definition or an operation is about.
@@ -106,6 +107,7 @@ func generated(dialect Dialect) map[string]common.OpenAPIDefinition {
 	maps.Copy(all, apiextensionsopenapi.GetOpenAPIDefinitions(ref))
 	maps.Copy(all, kube.GetOpenAPIDefinitions(ref))
 	maps.Copy(all, kcpapi.GetOpenAPIDefinitions(ref))
+	maps.Copy(all, treeapi.GetOpenAPIDefinitions(ref))
 	return all
 }
 

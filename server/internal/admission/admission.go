@@ -14,12 +14,15 @@ import (
 	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/bounds"
 	"github.com/warren-gateway/warren/tenancy/status"
+	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 // Chain is the admission of one server.
 type Chain struct {
 	objectstore.Shared
 	Rules *Rules
+	// CheckRoom gives the refusal that a transaction would get from the limits of its tree.
+	CheckRoom func(*storage.Txn) error
 }
 
 var (
@@ -105,6 +108,11 @@ func (c Chain) Validate(ctx context.Context, request admission.Attributes, objec
 	}
 	if request.IsDryRun() || len(checks) > 0 {
 		if err := c.checkSubset(ctx, request); err != nil {
+			return err
+		}
+	}
+	if request.IsDryRun() {
+		if err := c.checkRoom(ctx, request); err != nil {
 			return err
 		}
 	}

@@ -18,9 +18,10 @@ import (
 
 	"github.com/warren-gateway/warren/server/internal/kinds/quota"
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 )
 
-// kcpKey is a label or annotation of kcp's that has no effect here, but on some resources. One that ends in a slash stands for all that start so.
+// kcpKey is a label or annotation of kcp's or warren's that has no effect here, but on some resources. One that ends in a slash stands for all that start so.
 type kcpKey struct {
 	key, why string
 	worksOn  []string
@@ -45,6 +46,10 @@ var kcpKeys = []kcpKey{
 	workingOn(apisv1alpha1.AnnotationAPIExportExtraKeyPrefix, "apiexports", "apibindings"),
 	workingOn(quota.WholeWorkspaceAnnotation, "resourcequotas"),
 
+	workingOn(treeapi.InheritAnnotation, "clusterrolebindings", "validatingadmissionpolicybindings"),
+	workingOn(treeapi.SuspendedAnnotation, "workspaces"),
+	workingOn(treeapi.ForceDeleteAnnotation, "workspaces", "deletedworkspaces", "logicalclusters"),
+	workingOn(tenancy.ImportingAnnotation, "apibindings"),
 	{key: tenancyv1alpha1.ExperimentalWorkspaceMountAnnotationKey, why: "use spec.mount"},
 	{key: tenancyv1alpha1.ExperimentalDefaultAPIBindingLifecycleAnnotationKey, why: "use spec.defaultAPIBindingLifecycle of a WorkspaceType"},
 	{key: tenancyv1alpha1.WorkspaceInitializerLabelPrefix, why: derived},
@@ -74,13 +79,17 @@ func warnOfIgnoredKeys(ctx context.Context, request admission.Attributes) {
 	}
 	check := func(noun string, now, before map[string]string) {
 		for key, value := range now {
-			if !strings.Contains(key, "kcp.io/") {
+			if !strings.Contains(key, "kcp.io/") && !strings.Contains(key, "warren.dev/") {
 				continue
 			}
 			i := slices.IndexFunc(kcpKeys, func(k kcpKey) bool {
 				return key == k.key || strings.HasSuffix(k.key, "/") && strings.HasPrefix(key, k.key)
 			})
-			if was, had := before[key]; i >= 0 && (!had || was != value) && !slices.Contains(kcpKeys[i].worksOn, request.GetResource().Resource) {
+			switch was, had := before[key]; {
+			case i < 0 || had && was == value:
+			case noun == "label" && len(kcpKeys[i].worksOn) > 0:
+				warning.AddWarning(ctx, "", fmt.Sprintf("the label %s has no effect: it works only as an annotation", kcpKeys[i].key))
+			case !slices.Contains(kcpKeys[i].worksOn, request.GetResource().Resource):
 				warning.AddWarning(ctx, "", fmt.Sprintf("the %s %s has no effect: %s", noun, kcpKeys[i].key, kcpKeys[i].why))
 			}
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/export"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 	"github.com/warren-gateway/warren/tenancy/status"
 )
 
@@ -29,13 +30,16 @@ const (
 	notLeaving exit = iota
 	// release removes finalizers from what is leaving. Only the consumer's own validating rules apply.
 	release
-	// withdrawal takes back claims that a binding has accepted, or is a server admin's closing or limiting of a workspace. No rule applies.
+	// withdrawal takes back claims that a binding has accepted, or is a server admin's closing, limiting or deleting of a workspace. No rule applies.
 	withdrawal
 )
 
 func (w write) findExit() (exit, error) {
 	if self, ok := w.GetObject().(*corev1alpha1.LogicalCluster); ok && w.GetOperation() == admission.Update && w.GetSubresource() == "" &&
 		authz.IsServerAdmin(w.GetUserInfo()) && onlyRestricts(self, w.GetOldObject().(*corev1alpha1.LogicalCluster)) {
+		return withdrawal, nil
+	}
+	if _, ofHome := w.GetOldObject().(*corev1alpha1.LogicalCluster); ofHome && w.GetOperation() == admission.Delete && authz.IsServerAdmin(w.GetUserInfo()) {
 		return withdrawal, nil
 	}
 	if w.byProvider || w.GetOperation() != admission.Update || w.GetSubresource() != "" || w.at.Options.ProvidersHoldConsumers {
@@ -106,7 +110,7 @@ func onlyWithdraws(binding, old *apisv1alpha2.APIBinding) bool {
 // onlyRestricts is true of lifting a restriction too. The rules of an inactive workspace cannot be removed, so they must not keep it so.
 func onlyRestricts(self, old *corev1alpha1.LogicalCluster) (changed bool) {
 	self = self.DeepCopy()
-	for _, key := range []string{corev1alpha1.LogicalClusterInactiveAnnotationKey, tenancy.OlderInactiveAnnotation, tenancy.MaxObjectsAnnotation, tenancy.MaxObjectsInForce} {
+	for _, key := range []string{corev1alpha1.LogicalClusterInactiveAnnotationKey, tenancy.OlderInactiveAnnotation, tenancy.MaxObjectsAnnotation, tenancy.MaxObjectsInForce, treeapi.ForceDeleteAnnotation} {
 		changed = changed || self.Annotations[key] != old.Annotations[key]
 		tenancy.Annotate(self, key, old.Annotations[key])
 	}

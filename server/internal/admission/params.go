@@ -209,7 +209,7 @@ func (r *Rules) converter(definition *apiset.Definition) (cachedConverter, error
 		if err != nil {
 			return none, 0, err
 		}
-		owner := workspace{r, definition.WebhookCluster, new(unread)}
+		owner := workspace{Rules: r, id: definition.WebhookCluster, unread: new(unread)}
 		factory, err := conversion.NewCRConverterFactory(owner.services(), r.Webhooks.Conversion)
 		if err != nil {
 			return none, 0, err

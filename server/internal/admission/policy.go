@@ -85,24 +85,40 @@ func (k *policyKind[P, B, E]) stage(w write, owner workspace) (check, error) {
 	if k.needsObject && w.GetObject() == nil {
 		return nil, nil
 	}
-	bindings, err := k.bindings.List(w.at.Store, owner.id, "")
+	bindings, err := decodeAll(k.bindings, w.at.Store.Scan(storage.Range{Prefix: k.bindings.Prefix(owner.id, "")}))
 	if err != nil || len(bindings) == 0 {
 		return nil, err
 	}
+	return k.check(w, owner, bindings), nil
+}
+
+func decodeAll[T storage.Object](table storage.Table[T], records []*storage.Record) (objects []T, err error) {
+	for record := range storage.Prefetched(records) {
+		object, err := table.Decode(record)
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, object)
+	}
+	return objects, nil
+}
+
+// check judges a write by some of an owner's bindings.
+func (k *policyKind[P, B, E]) check(w write, owner workspace, bindings []B) check {
 	byPolicy := map[string][]B{}
 	for _, binding := range bindings {
 		name := k.describeBinding(binding).GetPolicyName().Name
 		byPolicy[name] = append(byPolicy[name], binding)
 	}
 	return func(ctx context.Context, objects admission.ObjectInterfaces) error {
-		namespaces, err := w.at.onlyNamespace(w.GetNamespace(), owner.id != w.at.id)
+		namespaces, err := w.at.onlyNamespace(w.GetNamespace(), owner.id != w.at.id && !owner.above)
 		if err != nil {
 			return err
 		}
 		request, matcher := w.shownTo(owner), matching.NewMatcher(namespaces, nil)
 		var hooks []generic.PolicyHook[P, B, E]
 		spent := new(int)
-		heeds := func(rule metav1.Object) bool { return owner.id != w.at.id || w.heeds(ctx, rule) }
+		heeds := func(rule metav1.Object) bool { return owner.id != w.at.id && !owner.above || w.heeds(ctx, rule) }
 		for _, name := range slices.Sorted(maps.Keys(byPolicy)) {
 			var missing P
 			policy, err := k.policies.Get(w.at.Store, owner.id, "", name)
@@ -130,7 +146,7 @@ func (k *policyKind[P, B, E]) stage(w write, owner workspace) (check, error) {
 			objects = byWebhook{objects, objects.GetObjectConvertor(), w.at, resource.Definition}
 		}
 		return k.dispatcher(owner, w.at, matcher).Dispatch(ctx, request, w.checkedDecoding(objects), hooks)
-	}, nil
+	}
 }
 
 // ofScale can turn a patched Scale back into its type, which a custom resource's own converter cannot.

@@ -79,11 +79,11 @@ func NewRules(sources Sources) *Rules {
 		schemas:    lru.New[paramSchema](cacheBytes),
 		structures: lru.New[managedfields.TypeConverter](cacheBytes),
 		mutating:   []stage{mutations.own, mutations.providers, mutators.own, mutators.providers},
-		validating: []stage{validations.own, validations.providers, validators.own, validators.providers},
+		validating: []stage{inherited(validations), validations.own, validations.providers, validators.own, validators.providers},
 	}
 }
 
-// OverDeletes returns the prefixes of the rules that may have a say in a delete, or none if the workspace and its provider have no such rule.
+// OverDeletes returns the prefixes of the rules that may have a say in a delete, or none if the workspace, its ancestors and its provider have no such rule.
 func (r *Rules) OverDeletes(cluster logicalcluster.Name, resource schema.GroupResource) (prefixes []string) {
 	owners := []logicalcluster.Name{cluster}
 	if provider, ok := (workspace{Rules: r, id: cluster}).provider(resource); ok {
@@ -95,6 +95,11 @@ func (r *Rules) OverDeletes(cluster logicalcluster.Name, resource schema.GroupRe
 			admissionregistration.ValidatingWebhooks.Collection, admissionregistration.MutatingWebhooks.Collection,
 		} {
 			prefixes = append(prefixes, rules.Prefix(owner, ""))
+		}
+	}
+	for _, ancestor := range r.Directory.Lineage(cluster).Ancestors() {
+		if ancestor.PassesRules() {
+			prefixes = append(prefixes, storage.Policies.Prefix(ancestor.ID, ""), storage.PolicyBindings.Prefix(ancestor.ID, ""))
 		}
 	}
 	snapshot := r.Store.Snapshot()

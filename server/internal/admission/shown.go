@@ -18,6 +18,8 @@ const (
 	// providerPrefix keeps the audit annotations of a provider's webhooks apart
 	// from those of the consumer's, which are numbered in the same way.
 	providerPrefix = "provider."
+	// inheritedPrefix does the same for an ancestor's policies, and goes on with its ID.
+	inheritedPrefix = "inherited."
 	// dispatcherDomain holds the audit annotations that the stock dispatchers write of their own accord.
 	dispatcherDomain = "admission.k8s.io"
 	// maxAnnotationBytes is what the stock dispatcher allows a policy, but not a webhook.
@@ -27,17 +29,25 @@ const (
 // serverDomains hold the audit annotations that pass for the server's word.
 var serverDomains = []string{"kcp.io", "k8s.io", "kubernetes.io", "warren.dev"}
 
-// shown is a write as the rules of one workspace see it: its own, or its provider's.
+// shown is a write as the rules of one workspace see it: its own, its provider's or an ancestor's.
 type shown struct {
 	admission.Attributes
-	caller            user.Info
-	provider, trusted bool
+	caller user.Info
+	// prefix goes before the keys of audit annotations.
+	prefix  string
+	trusted bool
 	// logger is set for webhooks, and names the workspace and object.
 	logger klog.Logger
 }
 
 func (w write) shownTo(owner workspace) shown {
-	return shown{Attributes: w.Attributes, caller: authz.KnownIn(owner.id, w.GetUserInfo()), provider: owner.id != w.at.id, trusted: owner.Options.AdmissionTrustRules}
+	s := shown{Attributes: w.Attributes, caller: authz.KnownIn(owner.id, w.GetUserInfo()), trusted: owner.Options.AdmissionTrustRules}
+	if owner.above {
+		s.prefix = inheritedPrefix + owner.id.String() + "."
+	} else if owner.id != w.at.id {
+		s.prefix = providerPrefix
+	}
+	return s
 }
 
 func (s shown) GetUserInfo() user.Info { return s.caller }
@@ -70,15 +80,12 @@ func (s shown) AddAnnotationWithLevel(key, value string, level audit.Level) erro
 		s.logger.Error(nil, "An admission webhook failed, and the write goes on", "webhook", value)
 	}
 	if domain, name, _ := strings.Cut(key, "/"); !s.trusted && !within(domain, dispatcherDomain) {
-		if strings.HasPrefix(domain, providerPrefix) || slices.ContainsFunc(serverDomains, func(own string) bool { return within(domain, own) }) {
+		if strings.HasPrefix(domain, providerPrefix) || strings.HasPrefix(domain, inheritedPrefix) || slices.ContainsFunc(serverDomains, func(own string) bool { return within(domain, own) }) {
 			key = asTenants(domain) + "/" + name
 		}
 		value = value[:min(len(value), maxAnnotationBytes)]
 	}
-	if s.provider {
-		key = providerPrefix + key
-	}
-	return s.Attributes.AddAnnotationWithLevel(key, value, level)
+	return s.Attributes.AddAnnotationWithLevel(s.prefix+key, value, level)
 }
 
 // ruleName is the name that a policy or webhook runs under. One in the dispatchers'

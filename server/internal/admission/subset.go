@@ -6,6 +6,7 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
 
 	"github.com/warren-gateway/warren/tenancy"
@@ -38,13 +39,33 @@ func (c Chain) checkSubset(ctx context.Context, request admission.Attributes) er
 	return c.checkPlace(ctx, request)
 }
 
+// stores is false of a subresource, and of a kind that is only answered.
+func (c Chain) stores(request admission.Attributes) bool {
+	builtin := c.Rules.Directory.Builtin().Find(request.GetResource())
+	return request.GetSubresource() == "" && (builtin == nil || !builtin.StoredKind.Empty())
+}
+
 // checkPlace is the part of checkSubset that no mutation can put right.
 func (c Chain) checkPlace(ctx context.Context, request admission.Attributes) error {
 	object, ok := request.GetObject().(metav1.Object)
-	if !ok || request.GetOperation() != admission.Create || request.GetSubresource() != "" {
+	if !ok || request.GetOperation() != admission.Create || !c.stores(request) {
 		return nil
 	}
 	return c.GuardCreate(c.Store.Begin(), storage.Place{
 		Collection: objectstore.SubsetFrom(ctx).Collection, Cluster: tenancy.ClusterFrom(ctx), Namespace: object.GetNamespace(), Name: object.GetName(),
 	})
+}
+
+// checkRoom tells a dry run whether its object would fit in its tree, by about the size that it would be stored in.
+func (c Chain) checkRoom(ctx context.Context, request admission.Attributes) error {
+	object, ok := request.GetObject().(metav1.Object)
+	if !ok || request.GetOperation() != admission.Create || !c.stores(request) || object.GetName() == "" {
+		return nil
+	}
+	value, err := runtime.Encode(storage.Codec{}, request.GetObject().DeepCopyObject())
+	txn := c.Store.Begin()
+	if err != nil || txn.Put(objectstore.SubsetFrom(ctx).Collection.Key(tenancy.ClusterFrom(ctx), object.GetNamespace(), object.GetName()), value, 0) != nil {
+		return nil // that is no matter of room in the tree
+	}
+	return c.CheckRoom(txn)
 }

@@ -182,7 +182,7 @@ func (k *webhookKind[C, H]) dispatch(ctx context.Context, w write, owner workspa
 		return err
 	}
 	plugin, err := k.plugins.Get(owner.id.String()+"/"+key, func() (cachedPlugin, int, error) {
-		shared := workspace{owner.Rules, owner.id, new(unread)}
+		shared := workspace{Rules: owner.Rules, id: owner.id, unread: new(unread)}
 		plugin, err := k.build(shared, configurations)
 		return cachedPlugin{plugin, shared.unread}, bytesPerEntry + growthOnCompiling*size, err
 	})

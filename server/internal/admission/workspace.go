@@ -23,6 +23,8 @@ type workspace struct {
 	*Rules
 	id     logicalcluster.Name
 	unread *unread
+	// above says that its rules are judging a write in one of its descendants.
+	above bool
 }
 
 // Authorize answers CEL's authorizer from the workspace's RBAC and its providers' maximums.
@@ -55,7 +57,7 @@ func (w workspace) provider(resource schema.GroupResource) (workspace, bool) {
 		return workspace{}, false
 	}
 	export := w.Directory.Export(source.Binding.Export)
-	return workspace{w.Rules, source.Binding.Export.Cluster, w.unread}, export != nil && export.Identity == source.Identity
+	return workspace{Rules: w.Rules, id: source.Binding.Export.Cluster, unread: w.unread}, export != nil && export.Identity == source.Identity
 }
 
 func (w workspace) namespaces() corelisters.NamespaceLister {

@@ -29,7 +29,7 @@ type write struct {
 }
 
 func (r *Rules) newWrite(ctx context.Context, attributes admission.Attributes, mutating bool) (w write, err error) {
-	w = write{Attributes: attributes, at: workspace{r, tenancy.ClusterFrom(ctx), new(unread)}, mutating: mutating, byProvider: throughExport(ctx)}
+	w = write{Attributes: attributes, at: workspace{Rules: r, id: tenancy.ClusterFrom(ctx), unread: new(unread)}, mutating: mutating, byProvider: throughExport(ctx)}
 	w.exit, err = w.findExit()
 	return w, err
 }

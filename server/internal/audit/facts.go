@@ -30,7 +30,7 @@ func (l Log) withFacts(next http.Handler) http.Handler {
 		address, id := tenancy.AddressFrom(ctx), tenancy.ClusterFrom(ctx)
 		switch cluster := l.directory.Cluster(id); {
 		case cluster != nil:
-			audit.AddAuditAnnotation(ctx, tenancy.PathAnnotation, cluster.Path.String())
+			audit.AddAuditAnnotation(ctx, tenancy.PathAnnotation, l.directory.Path(id).String())
 		case address.Workspace.Empty():
 		case id == tenancy.Wildcard || address.Service == tenancy.WorkspaceService:
 			audit.AddAuditAnnotation(ctx, tenancy.PathAnnotation, address.Workspace.String())

@@ -90,6 +90,7 @@ func (h *Handler) front() []filter {
 		func(next http.Handler) http.Handler { return h.Audit.Record(next, isLongRunning) },
 		refusing(requireCurrentData), // after audit, so that an outage is on record
 		authn.Impersonation{Directory: h.Directory, Authorizer: h.Authorizer}.Filter,
+		refusing(h.requireOpenHome),
 	}
 }
 

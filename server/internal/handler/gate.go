@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kcp-dev/logicalcluster/v3"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -26,6 +28,18 @@ import (
 // requireVerdict keeps a 401 from a client whose credentials may well be good.
 func requireVerdict(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 	return passUnless(authz.Undecided(r.Context()), w, r, next)
+}
+
+// requireOpenHome stops the service accounts of a closed tree on every route, and ends what they have open.
+func (h *Handler) requireOpenHome(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	if caller, _ := request.UserFrom(r.Context()); authz.Home(caller) != "" {
+		if refusal := h.Authorizer.CheckHome(caller); refusal != nil {
+			return decided(r.Context(), refusal, nil)
+		}
+		authz.OnRecheck(r.Context(), func() error { return h.Authorizer.CheckHome(caller) })
+	}
+	next.ServeHTTP(w, r)
+	return nil
 }
 
 func (h *Handler) requireService(w http.ResponseWriter, r *http.Request, next http.Handler) error {
@@ -97,6 +111,7 @@ func (h *Handler) authorize(w http.ResponseWriter, r *http.Request, next http.Ha
 		storage.Unpin(ctx) // a write is admitted and made by the latest state, and a watch goes on
 	}
 	if info.Verb == "watch" {
+		subset.Causes = append(h.closers(ctx), subset.Causes...)
 		ctx = objectstore.WithRecheck(ctx, h.recheck(ctx, info, resource, subset.Collection))
 	}
 	if info.Resource != resource.Resource { // the URL added an identity to it
@@ -135,6 +150,21 @@ func decide(ctx context.Context, at destination.Interface, method string, info *
 		return nil, subset, err
 	}
 	return resource, subset, at.Authorize(ctx, asStored{attributes, resource})
+}
+
+// closers returns the keys whose change can suspend, delete or move a watch's workspace, its provider's or its caller's.
+func (h *Handler) closers(ctx context.Context) (keys []string) {
+	caller, _ := request.UserFrom(ctx)
+	ids := []logicalcluster.Name{tenancy.ClusterFrom(ctx), authz.Home(caller)}
+	if owner := h.Directory.Resolve(tenancy.AddressFrom(ctx).Owner); owner != nil {
+		ids = append(ids, owner.ID)
+	}
+	for _, id := range slices.Compact(ids) {
+		for _, cluster := range h.Directory.Lineage(id).BelowRoot() {
+			keys = append(keys, storage.LogicalClusters.Key(cluster.ID, "", corev1alpha1.LogicalClusterName))
+		}
+	}
+	return keys
 }
 
 // recheck lets a watch go on for as long as the same request would be served in the same way.

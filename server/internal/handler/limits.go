@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
@@ -81,25 +82,37 @@ func (l *limits) tenantOf(r *http.Request) string {
 	return cluster.String()
 }
 
-// treeOf names the workspace at the top of the tenant's tree, unless it is the tenant itself. Anyone
-// can make workspaces, exports and service accounts without end, but only below their own.
-func (l *limits) treeOf(r *http.Request, tenant string) []string {
+// groupsOf names the workspaces on the way to the tenant from below root, the tenant too if it is one. Anyone can
+// make workspaces, exports and service accounts without end, but only below their own, so each level has one share.
+func (l *limits) groupsOf(r *http.Request) []string {
 	address := tenancy.AddressFrom(r.Context())
-	path := address.Workspace
+	id := tenancy.ClusterFrom(r.Context())
+	path := logicalcluster.None
 	switch caller, _ := request.UserFrom(r.Context()); {
 	case !address.Owner.Empty():
 		path = address.Owner
-	case tenancy.ClusterFrom(r.Context()) == tenancy.Root:
-		path = authz.Home(caller).Path()
-	case tenancy.ClusterFrom(r.Context()) == "": // a mount
-		path, _ = path.Split()
+	case id == tenancy.Root:
+		id = authz.Home(caller)
+	case id == "": // a mount
+		path, _ = address.Workspace.Split()
 	}
-	if cluster := l.directory.Resolve(path); cluster != nil {
-		if top := l.directory.Resolve(tenancy.TreeOf(cluster.Path)); top != nil && top.ID != tenancy.Root && top.ID.String() != tenant {
-			return []string{top.ID.String()}
-		}
+	if holder := l.directory.Resolve(path); holder != nil {
+		id = holder.ID
 	}
-	return nil
+	lineage := l.directory.Lineage(id).BelowRoot()
+	groups := make([]string, len(lineage))
+	for i, cluster := range lineage {
+		groups[len(groups)-1-i] = cluster.ID.String()
+	}
+	return groups
+}
+
+// above leaves the tenant out of its groups.
+func above(groups []string, tenant string) []string {
+	if last := len(groups) - 1; last >= 0 && groups[last] == tenant {
+		return groups[:last]
+	}
+	return groups
 }
 
 // inTurn serves a request in its turn, or refuses it.
@@ -117,14 +130,11 @@ func (l *limits) inTurn(w http.ResponseWriter, r *http.Request, next http.Handle
 		return err
 	}
 	defer own.Release(tenant, 1)
-	tree := l.treeOf(r, tenant)
-	if _, err := all.Take(tenant, 1, tree...); err != nil {
+	tree := l.groupsOf(r)
+	if _, err := all.Take(tenant, 1, above(tree, tenant)...); err != nil {
 		return err
 	}
-	defer all.Release(tenant, 1, tree...)
-	if tree == nil {
-		tree = []string{tenant} // it takes turns with those below it
-	}
+	defer all.Release(tenant, 1, above(tree, tenant)...)
 	switch {
 	case l.queue == nil:
 		next.ServeHTTP(w, r)
@@ -162,7 +172,7 @@ func (l *limits) countBody(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength != 0 {
 			counted := &countedBody{ReadCloser: r.Body, cap: l.bodies, tenant: l.tenantOf(r)}
-			counted.tree = l.treeOf(r, counted.tenant)
+			counted.tree = above(l.groupsOf(r), counted.tenant)
 			defer func() { l.bodies.Release(counted.tenant, counted.taken, counted.tree...) }()
 			r = r.WithContext(r.Context())
 			r.Body = counted
@@ -180,7 +190,7 @@ func (l *limits) withAllowance(next http.Handler) http.Handler {
 		}
 		ctx, release := objectstore.WithAllowance(r.Context(), func(ctx context.Context, bytes int64) (func(), error) {
 			tenant := l.tenantOf(r)
-			return budget.Take(ctx, bytes, tenant, append(l.treeOf(r, tenant), tenant)[0])
+			return budget.Take(ctx, bytes, tenant, append(l.groupsOf(r), tenant)[0])
 		})
 		defer release()
 		next.ServeHTTP(w, r.WithContext(ctx))

@@ -63,6 +63,38 @@ func (s Server) checkBinding(ctx context.Context, resource string, binding metav
 	return checkCovered(ctx, resource, binding.GetName(), held, rules)
 }
 
+// checkInheritedBinding is for one that grants in descendants too, where to hold the rules here is not enough.
+func (s Server) checkInheritedBinding(ctx context.Context, binding *rbacv1.ClusterRoleBinding) error {
+	rules, _, err := s.Authorizer.RoleRules(tenancy.ClusterFrom(ctx), "", binding.RoleRef)
+	if err != nil {
+		return err
+	}
+	return s.checkHeldBelow(ctx, "clusterrolebindings", binding.Name, "bind", binding.RoleRef.Name, rules)
+}
+
+func (s Server) checkInheritedRole(ctx context.Context, role *rbacv1.ClusterRole) error {
+	if passes, err := s.Authorizer.PassesDown(tenancy.ClusterFrom(ctx), role); !passes || err != nil {
+		return err
+	}
+	return s.checkHeldBelow(ctx, "clusterroles", role.Name, "escalate", role.Name, role.Rules)
+}
+
+func (s Server) checkHeldBelow(ctx context.Context, resource, name, verb, role string, wanted []rbacv1.PolicyRule) error {
+	held, err := s.held(ctx, "")
+	if err != nil || exempt(held, verb, "clusterroles", role) {
+		return err
+	}
+	caller, _ := request.UserFrom(ctx)
+	if held, err = s.Authorizer.RulesBelow(tenancy.ClusterFrom(ctx), caller); err != nil {
+		return err
+	}
+	if checkCovered(ctx, resource, name, held, wanted) != nil {
+		return apierrors.NewForbidden(rbacv1.Resource(resource), name,
+			fmt.Errorf("descendants inherit it, so user %q needs the verb %s on ClusterRole %q, or to have inherited all that it grants", caller.GetName(), verb, role))
+	}
+	return nil
+}
+
 // The check spells a rule out as every combination of its lists, and tries each on every word of the rules that are held.
 const (
 	maxPermissions = 100_000

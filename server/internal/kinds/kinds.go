@@ -13,6 +13,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/controlplane/export"
+	"github.com/warren-gateway/warren/tenancy/controlplane/tree"
 	"github.com/warren-gateway/warren/tenancy/controlplane/workspace"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
@@ -25,6 +26,7 @@ type Server struct {
 	Directory  *directory.Directory
 	Authorizer *authz.Authorizer
 	Workspaces *workspace.Manager
+	Trees      *tree.Manager
 	Exports    *export.Manager
 	Quotas     *quota.Manager
 	Issuer     *serviceaccount.Issuer
@@ -59,7 +61,7 @@ func (s Server) All() []registry.API {
 		s.selfSubjectAccessReviews(),
 		s.selfSubjectRulesReviews(),
 		selfSubjectReviews(),
-		s.Issuer.TokenReviews(s.Tokens),
+		s.Issuer.TokenReviews(s.Tokens, s.Authorizer),
 		admissionregistration.ValidatingPolicyKind(s.Store, s.Directory),
 		admissionregistration.ValidatingBindingKind(s.Store),
 		admissionregistration.MutatingPolicyKind(s.Store),
@@ -77,5 +79,15 @@ func (s Server) All() []registry.API {
 		s.Exports.APIExports(),
 		s.Exports.EndpointSlices(),
 		s.Exports.APIBindings(),
+
+		// Trees of workspaces.
+		tree.WorkspaceQuotas(),
+		s.Trees.WorkspaceUsages(),
+		s.Trees.InheritedBindings(),
+		s.Trees.AccessibleWorkspaces(),
+		s.Trees.AvailableExports(),
+		s.Workspaces.Moves(),
+		s.Workspaces.DeletedWorkspaces(),
+		s.Workspaces.Undeletes(),
 	}
 }

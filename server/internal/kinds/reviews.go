@@ -106,6 +106,9 @@ func (s Server) reviewAccess(ctx context.Context, subject user.Info, resource *a
 	cluster := s.Directory.Cluster(tenancy.ClusterFrom(ctx))
 	if enters, err := s.Authorizer.CanAccess(cluster, subject); !enters {
 		answer.Reason = fmt.Sprintf("user %q has no access to this workspace", subject.GetName())
+		if apierrors.IsForbidden(err) { // whose reason the reviewer may have no right to
+			answer.Reason, err = fmt.Sprintf("this workspace, or that of user %q, is suspended or deleted", subject.GetName()), nil
+		}
 		return answer, err
 	}
 	refusal := s.Authorizer.Authorize(cluster, asked)

@@ -1,6 +1,7 @@
 package kinds
 
 import (
+	"cmp"
 	"context"
 	"maps"
 
@@ -60,7 +61,7 @@ func (s Server) clusterRoles() *registry.Kind[*rbacv1.ClusterRole] {
 			if role.AggregationRule != nil || old != nil && old.AggregationRule != nil {
 				return s.checkRole(ctx, "clusterroles", role, authz.Everything) // it can come to hold anything
 			}
-			return s.checkRole(ctx, "clusterroles", role, role.Rules)
+			return cmp.Or(s.checkRole(ctx, "clusterroles", role, role.Rules), s.checkInheritedRole(ctx, role))
 		},
 		Authorized: func(ctx context.Context, role *rbacv1.ClusterRole) registry.Values {
 			labels := maps.Clone(role.Labels)

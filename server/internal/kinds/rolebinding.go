@@ -13,6 +13,7 @@ import (
 
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/apis/validate"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -27,6 +28,24 @@ func (s Server) roleBindings() *registry.Kind[*rbacv1.RoleBinding] {
 func (s Server) clusterRoleBindings() *registry.Kind[*rbacv1.ClusterRoleBinding] {
 	kind := bindingKind(s, "clusterrolebindings", false, func(b *rbacv1.ClusterRoleBinding) (*rbacv1.RoleRef, []rbacv1.Subject) { return &b.RoleRef, b.Subjects })
 	kind.List = &rbacv1.ClusterRoleBindingList{}
+	checkHere, authorized := kind.Check, kind.Authorized
+	kind.Check = func(ctx context.Context, binding, old *rbacv1.ClusterRoleBinding) error {
+		if err := checkHere(ctx, binding, old); err != nil || !treeapi.IsInherited(binding) || old != nil && treeapi.IsInherited(old) && same(binding.Subjects, old.Subjects) {
+			return err
+		}
+		return s.checkInheritedBinding(ctx, binding)
+	}
+	kind.Authorized = func(ctx context.Context, binding *rbacv1.ClusterRoleBinding) registry.Values {
+		values := authorized(ctx, binding)
+		values["the annotation "+treeapi.InheritAnnotation] = treeapi.IsInherited(binding)
+		return values
+	}
+	kind.Warn = func(_ context.Context, binding, _ *rbacv1.ClusterRoleBinding) []string {
+		if treeapi.IsInherited(binding) && !s.Authorizer.InheritAccess {
+			return []string{"the annotation " + treeapi.InheritAnnotation + " has no effect: the server runs without --enable-inherited-access"}
+		}
+		return treeapi.WarnOfInheritValue(binding)
+	}
 	return kind
 }
 

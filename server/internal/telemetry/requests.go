@@ -107,7 +107,7 @@ func (q *Requests) labels(info *request.RequestInfo) (verb, group, resource stri
 // workspaceOf is the path of the workspace that a request acts in, or else the one that it names.
 func workspaceOf(ctx context.Context, index *directory.Directory) string {
 	if cluster := index.Cluster(tenancy.ClusterFrom(ctx)); cluster != nil {
-		return cluster.Path.String()
+		return index.Path(cluster.ID).String()
 	}
 	return tenancy.AddressFrom(ctx).Workspace.String()
 }
@@ -119,7 +119,7 @@ func (q *Requests) tenantOf(ctx context.Context) string {
 	}
 	address := tenancy.AddressFrom(ctx)
 	if owner := q.directory.Resolve(address.Owner); owner != nil {
-		return string(address.Service) + "/" + owner.Path.String() + "/" + address.Name
+		return string(address.Service) + "/" + q.directory.Path(owner.ID).String() + "/" + address.Name
 	}
 	return workspaceOf(ctx, q.directory)
 }

@@ -45,6 +45,8 @@ type Resource struct {
 	Protobuf bool
 	// Confidential says that the bodies of its requests and answers hold secrets.
 	Confidential bool
+	// Computed says that its objects are made for each request, which only a workspace's own URL does.
+	Computed bool
 	// Definition is the schema of a custom or exported resource, and nil for a built-in one.
 	Definition *Definition
 }
@@ -63,10 +65,10 @@ type Subresource struct {
 	Confidential bool
 }
 
-// Limited returns the resource with only those of its verbs that are listed, and nothing proxied.
+// Limited returns the resource with only those of its verbs that are listed, and nothing proxied or computed.
 func (r *Resource) Limited(verbs ...string) *Resource {
 	keep := func(offered []string) []string {
-		return slices.DeleteFunc(slices.Clone(offered), func(verb string) bool { return !slices.Contains(verbs, verb) })
+		return slices.DeleteFunc(slices.Clone(offered), func(verb string) bool { return r.Computed || !slices.Contains(verbs, verb) })
 	}
 	limited := *r
 	limited.Verbs, limited.Subresources = keep(r.Verbs), nil

@@ -154,8 +154,8 @@ func (l *loop) work(ctx context.Context) {
 		} else if again, ok := errors.AsType[Again](err); ok {
 			l.queue.Forget(key)
 			l.queue.AddAfter(key, time.Duration(again))
-		} else if refused, ok := errors.AsType[Refused](err); ok {
-			l.logger(key).V(2).Info("Refused; trying again", "controller", l.Name, "err", refused.Cause)
+		} else if errors.As(err, new(Refused)) || storage.IsOverLimit(err) {
+			l.logger(key).V(2).Info("Refused; trying again", "controller", l.Name, "err", err)
 			l.queue.AddRateLimited(key)
 		} else if ctx.Err() == nil {
 			l.failures.Inc()

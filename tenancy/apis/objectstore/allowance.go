@@ -1,6 +1,8 @@
 package objectstore
 
 import (
+	"math/bits"
+
 	"context"
 	"sync"
 	"time"
@@ -73,6 +75,11 @@ func hold(ctx context.Context, bytes int) error {
 		a.held, a.release = bytes, release
 	}
 	return err
+}
+
+// HoldFor is hold for a list that grows to some size as JSON. It takes ahead, so that it seldom has to ask again.
+func HoldFor(ctx context.Context, size int) error {
+	return hold(ctx, growthOfJSON<<bits.Len(uint(size)))
 }
 
 // borrow is hold for a watch, which needs memory for one event at a time.

@@ -170,6 +170,9 @@ func (k *Kind[T]) describe(equivalent Equivalent) *apiset.Resource {
 		Protobuf:             speaksProtobuf(equivalent.object),
 		Confidential:         k.Confidential,
 	}
+	if k.Compute != nil {
+		resource.Verbs, resource.Computed, resource.StoredKind = []string{"get", "list"}, true, schema.GroupVersionKind{}
+	}
 	if resource.Verbs == nil {
 		resource.Verbs = apiset.AllVerbs
 	}

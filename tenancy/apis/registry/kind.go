@@ -68,6 +68,10 @@ type Kind[T storage.Object] struct {
 	// Computed answers a get of these names, which no stored object can have.
 	Computed map[string]func(ctx context.Context) (T, error)
 
+	// Compute, if set, makes every object of a kind that is never stored, and can only be got and listed. It
+	// gives them to take in the order of their names, until that returns false. Order sorts a page for people.
+	Compute func(ctx context.Context, names Names, take func(T) bool) error
+	Order   func(object T) string
 	// Subresources with the name "status" make other writes keep T's Status field.
 	Subresources []Subresource[T]
 	// Proxied lists the subresource "proxy" in discovery. The gate serves it.
@@ -148,6 +152,6 @@ type Action[T storage.Object] struct {
 	Default      func(request T)
 	Authorized   func(ctx context.Context, request T) Values
 	Confidential bool
-	// Answer gets the name in the URL, which only a subresource has.
+	// Answer gets the name in the URL, which only a subresource has. If it writes, it must heed [IsDryRun].
 	Answer func(ctx context.Context, name string, request T) (T, error)
 }

@@ -75,6 +75,9 @@ func (k *Kind[T]) newStore(c *Catalog, sub *Subresource[T]) (rest.StandardStorag
 		RESTOptions: generic.RESTOptions{ResourcePrefix: objects.Prefix, EnableGarbageCollection: true, DeleteCollectionWorkers: DeleteWorkers},
 		AttrFunc:    k.attributes,
 	})
+	if k.Compute != nil {
+		return computedStore[T]{StandardStorage: registry, kind: k, store: c.shared.Store}, err
+	}
 	return kindStore[T]{Store: registry, strategy: rules}, err
 }
 
@@ -120,19 +123,24 @@ type answerer[T storage.Object] struct{ action *Action[T] }
 
 func (a answerer[T]) New() runtime.Object { return storage.New[T]() }
 
-func (a answerer[T]) Create(ctx context.Context, name string, request runtime.Object, validate rest.ValidateObjectFunc, _ *metav1.CreateOptions) (runtime.Object, error) {
+func (a answerer[T]) Create(ctx context.Context, name string, request runtime.Object, validate rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
 	if a.action.Prepare != nil {
 		a.action.Prepare(request.(T))
 	}
 	if err := validate(ctx, request.DeepCopyObject()); err != nil {
 		return nil, err
 	}
-	answer, err := a.action.Answer(ctx, name, request.(T))
+	answer, err := a.action.Answer(context.WithValue(ctx, dryRunKey{}, len(options.DryRun) > 0), name, request.(T))
 	if err != nil {
 		return nil, err
 	}
 	return answer, nil
 }
+
+type dryRunKey struct{}
+
+// IsDryRun reports whether the request that an [Action] answers is to change nothing.
+func IsDryRun(ctx context.Context) bool { return ctx.Value(dryRunKey{}) == true }
 
 // unnamedAnswerer is an Action that is a resource of its own.
 type unnamedAnswerer[T storage.Object] struct{ answerer[T] }

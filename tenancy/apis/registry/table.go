@@ -21,6 +21,9 @@ func (t table[T]) columns() []Column[T] {
 	}
 	columns := []Column[T]{{Name: "Name", Text: T.GetName}}
 	columns = append(columns, t.kind.Columns...)
+	if t.kind.Compute != nil {
+		return columns
+	}
 	return append(columns, Column[T]{Name: "Age", Text: func(object T) string {
 		return metatable.ConvertToHumanReadableDateType(object.GetCreationTimestamp())
 	}})

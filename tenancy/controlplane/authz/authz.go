@@ -3,7 +3,7 @@
 // A workspace's RBAC objects are compiled on first use into an index by
 // subject, cached under a version that every write to them raises. So a
 // decision reads no other tenant's objects, and a revoked grant is gone when
-// the write that revoked it returns. Nothing is inherited from a parent.
+// the write that revoked it returns. Only a binding that is marked is inherited.
 //
 // If a decision needs a value that cannot be had just now, the answer is an
 // error for [storage.IsUnavailable], and neither yes nor no.
@@ -45,6 +45,8 @@ const (
 type Authorizer struct {
 	// ProvidersHold makes nothing count as [Authorizer.Leaving]. It must be set before the first request.
 	ProvidersHold bool
+	// InheritAccess, likewise, lets marked ClusterRoleBindings hold in descendants.
+	InheritAccess bool
 
 	directory *directory.Directory
 	policies  *lru.Cache[policy]
@@ -85,8 +87,12 @@ func (a *Authorizer) Allows(cluster logicalcluster.Name, request authorizer.Attr
 	if IsServerAdmin(request.GetUser()) {
 		return true, nil
 	}
-	grants, err := a.policyOf(cluster)
-	return grants.allows(identityIn(cluster, request.GetUser()), request), err
+	for from, err := range a.sources(cluster, request.GetUser()) {
+		if err != nil || from.policy.allows(from.who, request) {
+			return err == nil, err
+		}
+	}
+	return false, nil
 }
 
 // Why names the binding that allows a request, in the form that Kubernetes' audit log has. It is empty if there is none.
@@ -94,9 +100,13 @@ func (a *Authorizer) Why(cluster logicalcluster.Name, request authorizer.Attribu
 	if IsServerAdmin(request.GetUser()) {
 		return ""
 	}
-	grants, _ := a.policyOf(cluster) // it has just been read, and the decision stands without a reason
-	if by, _ := grants.allowedBy(identityIn(cluster, request.GetUser()), request); by.source != "" {
-		return fmt.Sprintf("RBAC: allowed by %s to %s", by.source, by.subject)
+	for from := range a.sources(cluster, request.GetUser()) { // they have just been read, and the decision stands without a reason
+		switch by, _ := from.policy.allowedBy(from.who, request); {
+		case by.source != "" && from.from != "":
+			return fmt.Sprintf("RBAC: allowed by %s to %s, inherited from workspace %s", by.source, by.subject, a.directory.Path(from.from))
+		case by.source != "":
+			return fmt.Sprintf("RBAC: allowed by %s to %s", by.source, by.subject)
+		}
 	}
 	return ""
 }
@@ -122,7 +132,7 @@ func (a *Authorizer) CheckBind(ctx context.Context, exportPath, name string) (lo
 	case provider != nil && provider.StandsIn(name):
 		return provider.ID, nil
 	case provider != nil && (IsServerAdmin(caller) || provider.ID == here || provider.Export(name) != nil):
-		if may, err := a.May(provider.ID, caller, "bind", storage.Exports.Resource(), name); err != nil {
+		if may, err := a.MayBind(tenancy.ExportID{Cluster: provider.ID, Name: name}, caller); err != nil {
 			return "", err
 		} else if may {
 			return provider.ID, nil
@@ -131,11 +141,24 @@ func (a *Authorizer) CheckBind(ctx context.Context, exportPath, name string) (lo
 	return "", status.Forbidden("APIExport %q in workspace %q does not exist, or user %q lacks the verb bind on it", name, cmp.Or(exportPath, here.String()), caller.GetName())
 }
 
-// CanAccess reports whether a caller may enter a workspace, which may be nil.
+// CanAccess reports whether a caller may enter a workspace, which may be nil. If only a suspension keeps them out, the error says so.
 func (a *Authorizer) CanAccess(cluster *directory.Cluster, caller user.Info) (bool, error) {
+	if err := a.CheckHome(caller); err != nil || cluster == nil {
+		return false, err
+	}
+	lineage := a.directory.Lineage(cluster.ID)
+	if lineage.Retained() || IsServerAdmin(caller) {
+		return !lineage.Retained(), nil
+	}
+	if member, err := a.isMember(cluster, caller); !member || lineage.Broken() {
+		return false, err
+	}
+	err := Suspension(lineage)
+	return err == nil, err
+}
+
+func (a *Authorizer) isMember(cluster *directory.Cluster, caller user.Info) (bool, error) {
 	switch {
-	case cluster == nil:
-		return false, nil
 	case IsServerAdmin(caller), Home(caller) == cluster.ID:
 		return true, nil
 	case cluster.RequiredGroups != "" && !identityIn(cluster.ID, caller).inGroups(cluster.RequiredGroups):
@@ -167,9 +190,10 @@ func (a *Authorizer) WithinMaximum(export *directory.Export, request authorizer.
 	if export == nil || export.Object.Spec.MaximalPermissionPolicy == nil || IsServerAdmin(request.GetUser()) {
 		return nil
 	}
-	grants, err := a.policyOf(export.ID.Cluster)
-	if err != nil || grants.allows(identityIn(export.ID.Cluster, request.GetUser()).prefixed(bindingPrefix), request) {
-		return err
+	for from, err := range a.sources(export.ID.Cluster, request.GetUser()) {
+		if err != nil || from.policy.allows(from.who.prefixed(bindingPrefix), request) {
+			return err
+		}
 	}
 	return Refuse(request, fmt.Sprintf("the maximal permission policy of APIExport %q does not allow it", export.ID.Name))
 }
@@ -179,12 +203,16 @@ func (a *Authorizer) Rules(cluster logicalcluster.Name, caller user.Info, namesp
 	if IsServerAdmin(caller) {
 		return Everything, nil
 	}
-	grants, err := a.policyOf(cluster)
 	var all []rbacv1.PolicyRule
-	for _, rules := range grants.rules(identityIn(cluster, caller), namespace) {
-		all = append(all, rules...)
+	for from, err := range a.sources(cluster, caller) {
+		if err != nil {
+			return nil, err
+		}
+		for _, rules := range from.policy.rules(from.who, namespace) {
+			all = append(all, rules...)
+		}
 	}
-	return all, err
+	return all, nil
 }
 
 func resourceOf(request authorizer.Attributes) schema.GroupResource {

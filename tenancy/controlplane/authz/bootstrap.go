@@ -27,6 +27,7 @@ var Everything = []rbacv1.PolicyRule{rule("*", "*", "*"), urlRule("*", "*")}
 var everyoneMay = []rbacv1.PolicyRule{
 	rule("create", "authorization.k8s.io", "selfsubjectaccessreviews selfsubjectrulesreviews"),
 	rule("create", "authentication.k8s.io", "selfsubjectreviews"),
+	rule("create", "tenancy.warren.dev", "workspacemoves"), // which asks for the rights that its steps need
 	urlRule("get", "/", "/api", "/api/*", "/apis", "/apis/*", "/openapi", "/openapi/*", "/version"),
 }
 
@@ -36,13 +37,15 @@ var everyoneMayInRoot = []rbacv1.PolicyRule{
 	rule(read, "tenancy.kcp.io", "workspacetypes"),
 	rule("use", "tenancy.kcp.io", "workspacetypes", "universal", "organization", "team"),
 	rule("get", "tenancy.kcp.io", "workspaces", "~"),
+	rule("get list", "tenancy.warren.dev", "accessibleworkspaces availableexports"),
 }
 
 // bootstrapRoles are held once, and every workspace can bind them.
 var bootstrapRoles = []*rbacv1.ClusterRole{
 	role("cluster-admin", "", Everything...),
 	role("system:kcp:workspace:access", "", urlRule("access", "/")),
-	role("system:kcp:tenancy:reader", "", rule(read, "tenancy.kcp.io", "workspaces workspacetypes")),
+	role("system:kcp:tenancy:reader", "", rule(read, "tenancy.kcp.io", "workspaces workspacetypes"),
+		rule(read, "tenancy.warren.dev", "deletedworkspaces inheritedbindings workspacequotas workspaceusages")),
 	role("system:kcp:metrics-reader", "", urlRule("get", "/metrics")),
 	role("system:auth-delegator", "", rule("create", "authentication.k8s.io", "tokenreviews"), rule("create", "authorization.k8s.io", "subjectaccessreviews")),
 

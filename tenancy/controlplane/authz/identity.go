@@ -114,16 +114,24 @@ func Creator(recorded *corev1alpha1.OwnerUserInfo) user.Info {
 // identity is the names and groups that one workspace's bindings match a caller by.
 type identity struct {
 	names, groups []string
+	// below says that the caller acts in a descendant, where only inherited grants hold.
+	below bool
 }
 
 func identityIn(cluster logicalcluster.Name, caller user.Info) identity {
-	nobody := identity{groups: []string{user.AllAuthenticated}}
+	if IsConfined(caller) && !slices.Contains(caller.GetExtra()[ConfinementKey], ConfinedTo(cluster)) {
+		return nobody()
+	}
+	return unconfinedIn(cluster, caller)
+}
+
+func nobody() identity { return identity{groups: []string{user.AllAuthenticated}} }
+
+func unconfinedIn(cluster logicalcluster.Name, caller user.Info) identity {
 	home := Home(caller)
 	switch {
-	case IsConfined(caller) && !slices.Contains(caller.GetExtra()[ConfinementKey], ConfinedTo(cluster)):
-		return nobody
 	case home == "" && IsAccountName(caller.GetName()):
-		return nobody // it would be the namesake of an account in every workspace
+		return nobody() // it would be the namesake of an account in every workspace
 	case home == "":
 		return identity{names: []string{caller.GetName()}, groups: caller.GetGroups()}
 	}
@@ -142,7 +150,7 @@ func (i identity) prefixed(prefix string) identity {
 		}
 		return result
 	}
-	return identity{names: add(i.names), groups: add(i.groups)}
+	return identity{names: add(i.names), groups: add(i.groups), below: i.below}
 }
 
 // inGroups evaluates required groups, where a comma means "and" and a semicolon "or".

@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -31,6 +32,8 @@ type subject struct {
 type grant struct {
 	namespace string
 	rules     *ruleSet
+	// inherited says that it holds in all descendants too.
+	inherited bool
 	// source names the binding and its role, as the audit log does.
 	source string
 }
@@ -67,14 +70,14 @@ var (
 func compile(data *storage.Snapshot, cluster logicalcluster.Name) (compiled policy, bytes int, err error) {
 	roles, made := loadRoles(data, cluster), sets.New[granted]()
 	compiled = policy{everyone: {everyones}}
-	add := func(binding, namespace string, role rbacv1.RoleRef, subjects []rbacv1.Subject) {
+	add := func(binding, namespace string, role rbacv1.RoleRef, subjects []rbacv1.Subject, inherited bool) {
 		rules := roles.find(namespace, role)
 		if rules == nil {
 			return
 		}
 		source := fmt.Sprintf("%s of %s %.300q", binding, role.Kind, role.Name)
 		for _, s := range subjects {
-			next := granted{subject{name: s.Name, group: s.Kind == rbacv1.GroupKind}, grant{namespace: namespace, rules: rules}}
+			next := granted{subject{name: s.Name, group: s.Kind == rbacv1.GroupKind}, grant{namespace: namespace, rules: rules, inherited: inherited}}
 			if s.Kind == rbacv1.ServiceAccountKind {
 				next.name = serviceaccount.MakeUsername(cmp.Or(s.Namespace, namespace), s.Name)
 			}
@@ -86,10 +89,10 @@ func compile(data *storage.Snapshot, cluster logicalcluster.Name) (compiled poli
 		}
 	}
 	for _, binding := range readable(roles, storage.ClusterRoleBindings) {
-		add(fmt.Sprintf("ClusterRoleBinding %.300q", binding.Name), "", binding.RoleRef, binding.Subjects)
+		add(fmt.Sprintf("ClusterRoleBinding %.300q", binding.Name), "", binding.RoleRef, binding.Subjects, treeapi.IsInherited(binding))
 	}
 	for _, binding := range readable(roles, storage.RoleBindings) {
-		add(fmt.Sprintf("RoleBinding %.300q", binding.Name+"/"+binding.Namespace), binding.Namespace, binding.RoleRef, binding.Subjects)
+		add(fmt.Sprintf("RoleBinding %.300q", binding.Name+"/"+binding.Namespace), binding.Namespace, binding.RoleRef, binding.Subjects, false)
 	}
 	if cluster == tenancy.Root {
 		compiled[everyone] = append(compiled[everyone], everyoneRoot)
@@ -139,7 +142,7 @@ func (p policy) rules(who identity, namespace string) iter.Seq2[granted, []rbacv
 				continue
 			}
 			for _, g := range grants {
-				if g.namespace != "" && g.namespace != namespace || !roles.first(g.rules) {
+				if g.namespace != "" && g.namespace != namespace || who.below && !g.inherited || !roles.first(g.rules) {
 					continue
 				}
 				for _, part := range g.rules.parts {

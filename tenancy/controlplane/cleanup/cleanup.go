@@ -17,8 +17,6 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
-	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
-	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
 	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
 	corev1 "k8s.io/api/core/v1"
@@ -30,6 +28,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/controlplane/export"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -58,6 +57,8 @@ func New(data *storage.Store, workspaces *directory.Directory, admission Admissi
 func (c *Cleaner) Controllers() []controller.Controller {
 	return []controller.Controller{
 		emptying(c, storage.Workspaces, c.emptyWorkspace, finishWorkspace),
+		emptying(c, treeapi.Deleted, c.emptyDeleted, finishDeleted),
+		c.homeController(),
 		emptying(c, storage.Namespaces, c.emptyNamespace, finishNamespace),
 		emptying(c, storage.CRDs, c.emptyCRD, finishCRD),
 		emptying(c, storage.Bindings, c.emptyBinding, finishBinding),
@@ -82,45 +83,14 @@ func emptying[T storage.Object](c *Cleaner, table storage.Table[T],
 			return err
 		}
 		return table.Update(ctx, c.store, key, func(txn *storage.Txn, current T) error {
-			if current.GetUID() == container.GetUID() && finish(txn, current, left) && len(current.GetFinalizers()) == 0 {
+			// One that has been undeleted has its UID still.
+			if current.GetUID() == container.GetUID() && current.GetDeletionTimestamp() != nil && finish(txn, current, left) && len(current.GetFinalizers()) == 0 {
 				txn.Delete(key)
 			}
 			return nil
 		})
 	}
 	return controller.Controller{Name: "deleting " + table.Resource().String(), Prefix: string(table.Collection), Workers: 8, Reconcile: reconcile}
-}
-
-func (c *Cleaner) emptyWorkspace(ctx context.Context, _ logicalcluster.Name, workspace *tenancyv1alpha1.Workspace, await controller.Await) (remainder, error) {
-	id := logicalcluster.Name(workspace.Spec.Cluster)
-	await(controller.AnythingIn(id))
-	self, err := storage.LogicalClusters.Get(c.store, id, "", corev1alpha1.LogicalClusterName)
-	if self == nil {
-		return remainder{}, err
-	}
-	waitForSelf := remainder{resources: map[string]int{storage.LogicalClusters.Resource().String(): 1}, finalizers: map[string]int{}}
-	if self.Status.Phase != corev1alpha1.LogicalClusterPhaseDeleting {
-		return waitForSelf, nil
-	}
-	for _, name := range self.Finalizers {
-		waitForSelf.finalizers[name]++
-	}
-	records := slices.DeleteFunc(c.store.Snapshot().InCluster(id), func(record *storage.Record) bool {
-		return storage.PlaceOf(record.Key).Collection == storage.LogicalClusters.Collection
-	})
-	left, err := c.sweep(ctx, records, len(self.Finalizers) == 0)
-	if left.empty() && len(self.Finalizers) > 0 {
-		left = waitForSelf
-	}
-	return left, err
-}
-
-func finishWorkspace(txn *storage.Txn, workspace *tenancyv1alpha1.Workspace, left remainder) bool {
-	reportContent(workspace, tenancyv1alpha1.WorkspaceContentDeleted, left)
-	if left.empty() {
-		txn.Delete(storage.LogicalClusters.Key(logicalcluster.Name(workspace.Spec.Cluster), "", corev1alpha1.LogicalClusterName))
-	}
-	return left.empty()
 }
 
 func reportContent(container conditions.Setter, condition conditionsv1alpha1.ConditionType, left remainder) {
@@ -139,7 +109,7 @@ func (c *Cleaner) emptyNamespace(ctx context.Context, cluster logicalcluster.Nam
 	if waited := time.Since(namespace.DeletionTimestamp.Time); len(records) > 0 && waited.Abs() < namespacePause {
 		return remainder{}, controller.Again(namespacePause - waited)
 	}
-	return c.sweep(ctx, records, true)
+	return c.sweep(ctx, records, effort{thorough: true})
 }
 
 func finishNamespace(_ *storage.Txn, namespace *corev1.Namespace, left remainder) bool {
@@ -177,7 +147,7 @@ func (c *Cleaner) emptyCollections(ctx context.Context, cluster logicalcluster.N
 		found := c.store.Scan(storage.Range{Prefix: prefix})
 		records = append(records, found...)
 	}
-	left, err := c.sweep(ctx, records, true)
+	left, err := c.sweep(ctx, records, effort{thorough: true})
 	if err != nil || !left.empty() {
 		return left, err
 	}

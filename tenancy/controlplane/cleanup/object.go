@@ -7,12 +7,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 // containers are removed only once they have been emptied.
 var containers = []storage.Collection{
-	storage.Workspaces.Collection, storage.LogicalClusters.Collection, storage.Namespaces.Collection, storage.CRDs.Collection, storage.Bindings.Collection,
+	storage.Workspaces.Collection, treeapi.Deleted.Collection, storage.LogicalClusters.Collection, storage.Namespaces.Collection, storage.CRDs.Collection, storage.Bindings.Collection,
 }
 
 // object is a stored object of any kind, with a copy of its metadata to edit.

@@ -6,14 +6,15 @@ import (
 	"maps"
 	"slices"
 
-	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/controlplane/export"
 	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
@@ -46,6 +47,8 @@ type content struct {
 	resource   schema.GroupResource
 	finalizers []string
 	marked     bool
+	// forced is set if no finalizer counts. A child workspace is then marked to be deleted in the same way.
+	forced bool
 	// supporting content is what people need in order to clear finalizers on the rest.
 	supporting bool
 }
@@ -53,7 +56,7 @@ type content struct {
 // held content must be removed by somebody else: a finalizer's owner, or the
 // controller that empties a child workspace.
 func (c content) held() bool {
-	return len(c.finalizers) > 0 || c.resource == storage.Workspaces.Resource()
+	return len(c.finalizers) > 0 || c.resource == storage.Workspaces.Resource() || c.resource == treeapi.Deleted.Resource()
 }
 
 var supportingResources = []schema.GroupResource{
@@ -66,13 +69,16 @@ var supportingResources = []schema.GroupResource{
 }
 
 // inspect gives a damaged object no finalizers, because their owners can neither see nor remove them.
-func inspect(record *storage.Record) (content, error) {
-	c := content{Record: record, resource: storage.PlaceOf(record.Key).Collection.Resource()}
+func inspect(record *storage.Record, forced bool) (content, error) {
+	c := content{Record: record, forced: forced, resource: storage.PlaceOf(record.Key).Collection.Resource()}
 	metadata, err := record.Metadata()
 	if err != nil || record.Unreadable() {
 		return c, unlessUnreadable(err)
 	}
-	c.marked = metadata.DeletionTimestamp != nil
+	if c.marked = metadata.DeletionTimestamp != nil; forced {
+		c.marked = c.marked && treeapi.IsForced(metadata) && len(metadata.Finalizers) == 0
+		return c, nil
+	}
 	c.finalizers = slices.DeleteFunc(metadata.Finalizers, func(name string) bool {
 		return name == export.BindingFinalizer && c.resource == storage.Bindings.Resource()
 	})
@@ -94,13 +100,16 @@ func inspect(record *storage.Record) (content, error) {
 	return c, nil
 }
 
+// effort is how far a sweep goes.
+type effort struct{ thorough, forced bool }
+
 // sweep deletes what it can of a container's content, and marks the rest.
 // Supporting content stays until nothing else is held, and none of it goes
 // while some of it is held, nor at all unless thorough.
-func (c *Cleaner) sweep(ctx context.Context, records []*storage.Record, thorough bool) (remainder, error) {
+func (c *Cleaner) sweep(ctx context.Context, records []*storage.Record, how effort) (remainder, error) {
 	var ordinary, supporting []content
 	for record := range storage.Prefetched(records) {
-		item, err := inspect(record)
+		item, err := inspect(record, how.forced)
 		if err != nil {
 			return remainder{}, err
 		}
@@ -113,7 +122,7 @@ func (c *Cleaner) sweep(ctx context.Context, records []*storage.Record, thorough
 	if left, err := c.release(ctx, ordinary); err != nil || !left.empty() {
 		return left, err
 	}
-	if held := slices.DeleteFunc(slices.Clone(supporting), func(item content) bool { return !item.held() }); len(held) > 0 || !thorough {
+	if held := slices.DeleteFunc(slices.Clone(supporting), func(item content) bool { return !item.held() }); len(held) > 0 || !how.thorough {
 		supporting = held
 	}
 	return c.release(ctx, supporting)
@@ -184,10 +193,11 @@ func (c *Cleaner) releaseBatch(txn *storage.Txn, batch []content) (changed []con
 				changed = append(changed, item)
 			}
 		case item.held() && item.Unreadable() && item.resource == storage.Workspaces.Resource():
-			standIn := &tenancyv1alpha1.Workspace{}
-			c.directory.StandIn(item.Record, standIn)
-			storage.MarkDeleted(standIn)
-			if err := storage.Workspaces.Put(txn, item.Cluster, standIn); err != nil {
+			if err := markStandIn(c, txn, storage.Workspaces, item); err != nil {
+				return nil, err
+			}
+		case item.held() && item.Unreadable() && item.resource == treeapi.Deleted.Resource():
+			if err := markStandIn(c, txn, treeapi.Deleted, item); err != nil {
 				return nil, err
 			}
 		case item.held():
@@ -195,7 +205,10 @@ func (c *Cleaner) releaseBatch(txn *storage.Txn, batch []content) (changed []con
 			if err != nil {
 				return nil, err
 			}
-			storage.MarkDeleted(metadata)
+			if storage.MarkDeleted(metadata); item.forced {
+				metadata.Finalizers = nil
+				tenancy.Annotate(metadata, treeapi.ForceDeleteAnnotation, "true")
+			}
 			if err := txn.PutMetadata(item.Record, *metadata); err != nil {
 				return nil, err
 			}
@@ -204,4 +217,12 @@ func (c *Cleaner) releaseBatch(txn *storage.Txn, batch []content) (changed []con
 		}
 	}
 	return changed, nil
+}
+
+// markStandIn replaces the damaged record of a child workspace with one that can be emptied.
+func markStandIn[T storage.Object](c *Cleaner, txn *storage.Txn, table storage.Table[T], item content) error {
+	standIn := storage.New[T]()
+	c.directory.StandIn(item.Record, standIn)
+	storage.MarkDeleted(standIn)
+	return table.Put(txn, item.Cluster, standIn)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -42,7 +43,10 @@ var readers = map[storage.Collection]func(d *draft, name string, record *storage
 	storage.Roles.Collection:               (*draft).readPolicy,
 	storage.RoleBindings.Collection:        (*draft).readPolicy,
 	storage.ClusterRoles.Collection:        (*draft).readPolicy,
-	storage.ClusterRoleBindings.Collection: (*draft).readPolicy,
+	storage.ClusterRoleBindings.Collection: (*draft).readClusterRoleBinding,
+
+	storage.PolicyBindings.Collection: (*draft).readPolicyBinding,
+	treeapi.Quotas.Collection:         (*draft).readQuota,
 }
 
 // First has what other objects are indexed into, or refer to.
@@ -85,6 +89,14 @@ func (x *index) With(changes []*storage.Change) storage.Index {
 	}
 	for id, changed := range drafts {
 		next.replace(x.cluster(id), changed.finish(x.server.apis))
+	}
+	if next == x { // as for most writes
+		next = new(*x)
+		next.totals = x.totals.Copy()
+	}
+	for _, change := range changes {
+		record := change.Record()
+		next.addUp(record.Cluster, treeapi.Growth(record.Key, change.Old.Size(), change.New.Size()))
 	}
 	return next
 }
@@ -137,10 +149,14 @@ func (d *draft) readLogicalCluster(_ string, record *storage.Record) error {
 	object, err := storage.LogicalClusters.Decode(record)
 	if d.exists = record != nil; object == nil {
 		// A damaged one is made anew. Until then its content stays indexed, and closed.
-		d.Path, d.RequiredGroups = d.ID.Path(), user.SystemPrivilegedGroup
+		d.Parent, d.Name, d.damaged, d.RequiredGroups = "", d.ID.String(), true, user.SystemPrivilegedGroup
 		return err
 	}
-	d.Path = logicalcluster.NewPath(object.Annotations[tenancy.PathAnnotation])
+	d.Parent, d.Name, d.damaged, d.Suspended, d.Retained = "", object.Annotations[tenancy.PathAnnotation], false, "", false
+	if owner := object.Spec.Owner; owner != nil {
+		d.Parent, d.Name = logicalcluster.Name(owner.Cluster), owner.Name
+		d.Suspended, d.Retained = object.Annotations[treeapi.SuspendedAnnotation], object.Annotations[treeapi.RetainedAnnotation] != ""
+	}
 	d.Type = logicalcluster.NewPath(object.Annotations[tenancyv1alpha1.LogicalClusterTypeAnnotationKey])
 	d.Phase, d.Deleting = object.Status.Phase, object.DeletionTimestamp != nil
 	d.RequiredGroups = object.Annotations[tenancy.RequiredGroupsAnnotation]

@@ -1,6 +1,8 @@
 package directory
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -17,12 +19,21 @@ import (
 
 // Cluster is one workspace at one moment.
 type Cluster struct {
-	ID   logicalcluster.Name
-	Path logicalcluster.Path
+	ID logicalcluster.Name
+	// Parent is empty for root and a home, whose Name is their whole path.
+	Parent logicalcluster.Name
+	Name   string
 	// Type is the path of its WorkspaceType, the type's name last.
 	Type     logicalcluster.Path
 	Phase    corev1alpha1.LogicalClusterPhaseType
 	Deleting bool
+	// Retained says that it has been deleted, and that a DeletedWorkspace in its parent stands for it.
+	Retained bool
+	damaged  bool
+	// These count its WorkspaceQuotas, and the bindings that its descendants inherit.
+	quotas, passedGrants, passedRules int32
+	// Suspended is why its parent has suspended it, if that is so.
+	Suspended string
 	// RequiredGroups limits who may enter, unless it is empty.
 	RequiredGroups string
 	// MaxObjects limits how many it holds, unless it is zero.
@@ -145,6 +156,11 @@ func (c *Cluster) Export(name string) *Export {
 		return nil
 	}
 	return c.exports[name]
+}
+
+// Exports returns the workspace's exports, by name.
+func (c *Cluster) Exports() []*Export {
+	return slices.SortedFunc(maps.Values(c.exports), func(a, b *Export) int { return cmp.Compare(a.ID.Name, b.ID.Name) })
 }
 
 // StandsIn reports whether a name is that of an export in kcp's root whose binding asks for nothing here, as its kinds

@@ -9,7 +9,6 @@ package directory
 
 import (
 	"path"
-	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -65,22 +64,11 @@ func (d *Directory) Builtin() *apiset.Set { return d.server.builtin }
 // Cluster returns a workspace, or nil.
 func (d *Directory) Cluster(id logicalcluster.Name) *Cluster { return d.index().cluster(id) }
 
-// Resolve returns the workspace at a path, or nil. The path may start with an ID.
-func (d *Directory) Resolve(path logicalcluster.Path) *Cluster {
-	x := d.index()
-	if found := x.atPath(path); found != nil {
-		return found
-	}
-	first, below, nested := strings.Cut(path.String(), ":")
-	cluster := x.cluster(logicalcluster.Name(first))
-	if cluster == nil || !nested {
-		return cluster
-	}
-	return x.atPath(cluster.Path.Join(below))
-}
-
 // Len counts the workspaces.
 func (d *Directory) Len() int { return d.index().clusters.Len() }
+
+// IDs returns those of all workspaces, in order.
+func (d *Directory) IDs() []logicalcluster.Name { return d.index().clusters.Keys() }
 
 // ResolveFrom is Resolve for a reference in an object, where no path means the object's own workspace.
 func (d *Directory) ResolveFrom(here logicalcluster.Name, path string) *Cluster {
@@ -97,8 +85,8 @@ func (d *Directory) Export(id tenancy.ExportID) *Export {
 
 // AnnotatePath tells clients, on an object, the path of its workspace.
 func (d *Directory) AnnotatePath(id logicalcluster.Name, object metav1.Object) {
-	if cluster := d.Cluster(id); cluster != nil {
-		tenancy.Annotate(object, tenancy.PathAnnotation, cluster.Path.String())
+	if lineage := d.Lineage(id); len(lineage) > 0 {
+		tenancy.Annotate(object, tenancy.PathAnnotation, lineage.Path().String())
 	}
 }
 
@@ -113,9 +101,5 @@ func (d *Directory) Logger(key string) klog.Logger {
 
 // LoggerIn returns one that names a workspace, by its path while it has one, and by its ID.
 func (d *Directory) LoggerIn(id logicalcluster.Name) klog.Logger {
-	name := id.Path()
-	if cluster := d.Cluster(id); cluster != nil {
-		name = cluster.Path
-	}
-	return klog.Background().WithValues("workspace", name.String(), "cluster", id.String())
+	return klog.Background().WithValues("workspace", d.Path(id).String(), "cluster", id.String())
 }

@@ -99,6 +99,12 @@ func workspace(id logicalcluster.Name, path string) change {
 	return put(storage.LogicalClusters, id, self(path))
 }
 
+func child(id, parent logicalcluster.Name, name string) change {
+	object := self("")
+	object.Spec.Owner = &corev1alpha1.LogicalClusterOwner{Cluster: parent.String(), Name: name}
+	return put(storage.LogicalClusters, id, object)
+}
+
 func hensCRD(established apiextensionsv1.ConditionStatus, kind, acceptedKind string) *apiextensionsv1.CustomResourceDefinition {
 	crd := &apiextensionsv1.CustomResourceDefinition{ObjectMeta: metav1.ObjectMeta{Name: hens.String()}}
 	crd.Spec.Group, crd.Spec.Names = group, apiextensionsv1.CustomResourceDefinitionNames{Plural: "hens", Kind: kind}
@@ -138,9 +144,9 @@ func idOf(cluster *directory.Cluster) logicalcluster.Name {
 
 func TestWherePathsLead(t *testing.T) {
 	t.Parallel()
-	d := start(t, workspace("root", "root"), workspace("id1", "root:acme"), workspace("id2", "root:acme:web"), workspace("id3", "user:ann"),
-		workspace("deleted", "root:gone"), workspace("first", "root:reused"), workspace("damaged", "root:broken"))
-	d.write(t, remove(selfKey("deleted")), workspace("second", "root:reused"), damage(selfKey("damaged")), put(storage.CRDs, "bare", hensCRD("True", "Hen", "Hen")))
+	d := start(t, workspace("root", "root"), child("id2", "id1", "web"), child("id1", "root", "acme"), workspace("id3", "user:ann"),
+		child("deleted", "root", "gone"), child("first", "root", "reused"), child("damaged", "root", "broken"))
+	d.write(t, remove(selfKey("deleted")), child("second", "root", "reused"), damage(selfKey("damaged")), put(storage.CRDs, "bare", hensCRD("True", "Hen", "Hen")))
 	d.write(t, remove(selfKey("first")))
 	for _, tc := range []struct {
 		name, path string

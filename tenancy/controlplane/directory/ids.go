@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+
+	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 // IDLength is the length of every workspace's ID but root's.
@@ -26,4 +28,10 @@ func HomeID(path logicalcluster.Path) logicalcluster.Name {
 		return ""
 	}
 	return logicalcluster.Name(Digest(path.String())[:IDLength])
+}
+
+// ConcernsLeavingHome reports whether a change is in a home that is being deleted.
+func (d *Directory) ConcernsLeavingHome(change *storage.Change) bool {
+	cluster := d.Cluster(change.Record().Cluster)
+	return cluster != nil && cluster.Parent == "" && cluster.Deleting
 }

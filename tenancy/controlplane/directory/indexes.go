@@ -1,6 +1,7 @@
 package directory
 
 import (
+	"cmp"
 	"iter"
 	"maps"
 	"slices"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 )
 
 // IdentitySinceAnnotation holds the moment at which an export got its identity. Only the server writes it.
@@ -23,12 +25,16 @@ const IdentitySinceAnnotation = "apis.warren.dev/identity-since"
 type index struct {
 	server   *server
 	clusters *btree.Map[logicalcluster.Name, *Cluster]
-	paths    *btree.Map[string, *Cluster]
+	children *btree.Map[string, *Cluster]
 	schemas  *btree.Map[types.UID, *Schema]
-	// uses counts facts, each of which is a few words.
+	// uses counts facts, each of which is a few words. It also has the keys of the bindings that are inherited.
 	uses *btree.Map[string, int]
 	// offers has the exports of each resource and identity. The first to have the identity comes first.
 	offers *btree.Map[string, offer]
+	// totals has what each workspace holds, together with everything below it.
+	totals   *btree.Map[logicalcluster.Name, treeapi.Amounts]
+	quotas   *btree.Map[string, *Quota]
+	mentions mentions
 }
 
 // offer is one export's schema of a resource.
@@ -37,25 +43,25 @@ type offer struct {
 	definition *apiset.Definition
 }
 
+const degree = 16
+
 func newIndex(shared *server) *index {
-	const degree = 16
 	return &index{
-		server: shared, clusters: btree.NewMap[logicalcluster.Name, *Cluster](degree), paths: btree.NewMap[string, *Cluster](degree),
+		server: shared, clusters: btree.NewMap[logicalcluster.Name, *Cluster](degree), children: btree.NewMap[string, *Cluster](degree),
 		schemas: btree.NewMap[types.UID, *Schema](degree), uses: btree.NewMap[string, int](degree), offers: btree.NewMap[string, offer](degree),
+		totals: btree.NewMap[logicalcluster.Name, treeapi.Amounts](degree), quotas: btree.NewMap[string, *Quota](degree), mentions: newMentions(),
 	}
 }
 
 func (x *index) fork() *index {
-	return &index{server: x.server, clusters: x.clusters.Copy(), paths: x.paths.Copy(), schemas: x.schemas.Copy(), uses: x.uses.Copy(), offers: x.offers.Copy()}
+	return &index{
+		server: x.server, clusters: x.clusters.Copy(), children: x.children.Copy(), schemas: x.schemas.Copy(), uses: x.uses.Copy(), offers: x.offers.Copy(),
+		totals: x.totals.Copy(), quotas: x.quotas.Copy(), mentions: x.mentions.fork(),
+	}
 }
 
 func (x *index) cluster(id logicalcluster.Name) *Cluster {
 	cluster, _ := x.clusters.Get(id)
-	return cluster
-}
-
-func (x *index) atPath(path logicalcluster.Path) *Cluster {
-	cluster, _ := x.paths.Get(path.String())
 	return cluster
 }
 
@@ -71,15 +77,6 @@ func (x *index) Bindings(id logicalcluster.Name) []*tenancy.Binding {
 	return nil
 }
 
-func (x *index) Tenant(id logicalcluster.Name) logicalcluster.Name {
-	if cluster := x.cluster(id); cluster != nil {
-		if top := x.atPath(tenancy.TreeOf(cluster.Path)); top != nil {
-			return top.ID
-		}
-	}
-	return id
-}
-
 // fact joins words, none of which can hold a NUL. It is a prefix of every fact that starts with them.
 func fact(words ...string) string { return strings.Join(words, "\x00") + "\x00" }
 
@@ -90,6 +87,8 @@ func consumes(export tenancy.ExportID) string {
 func defines(name schema.GroupVersionResource) string {
 	return fact("defines", name.Group, name.Version, name.Resource)
 }
+
+var provides = fact("provides")
 
 func usesSchema(uid types.UID) string { return fact("uses", string(uid)) }
 
@@ -150,6 +149,11 @@ func (d *Directory) Schema(uid types.UID) (copied *Schema, user logicalcluster.N
 	return x.schema(uid), user
 }
 
+// Providers yields the workspaces that have an export, in order.
+func (d *Directory) Providers() iter.Seq[logicalcluster.Name] {
+	return d.index().workspacesThat(provides)
+}
+
 // Consumers returns the workspaces that have a binding to an export.
 func (d *Directory) Consumers(id tenancy.ExportID) []*Cluster {
 	x := d.index()
@@ -168,14 +172,14 @@ func (x *index) replace(old, next *Cluster) {
 		if before = *old; next == nil {
 			x.clusters.Delete(old.ID)
 		}
-		if x.atPath(old.Path) == old && (next == nil || next.Path != old.Path) {
-			x.paths.Delete(old.Path.String())
-		}
 	}
 	if next != nil {
 		after = *next
 		x.clusters.Set(next.ID, next)
-		x.paths.Set(next.Path.String(), next)
+	}
+	x.relink(old, next)
+	if step := min(len(after.exports), 1) - min(len(before.exports), 1); step != 0 {
+		x.count(provides+cmp.Or(before.ID, after.ID).String(), step)
 	}
 	if !slices.Equal(before.Bindings, after.Bindings) {
 		steps := map[string]int{}

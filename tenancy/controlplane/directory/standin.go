@@ -30,10 +30,8 @@ func (d *Directory) StandIn(record *storage.Record, object metav1.Object) {
 	switch object := object.(type) {
 	case *tenancyv1alpha1.Workspace:
 		object.Spec.Type = &tenancyv1alpha1.WorkspaceTypeReference{Path: tenancy.Root.String(), Name: "universal"}
-		if parent := d.Cluster(place.Cluster); parent != nil {
-			if child := d.Resolve(parent.Path.Join(place.Name)); child != nil {
-				object.Spec.Cluster = child.ID.String()
-			}
+		if child := d.Child(place.Cluster, place.Name); child != nil {
+			object.Spec.Cluster = child.ID.String()
 		}
 	case *apiextensionsv1.CustomResourceDefinition:
 		object.Spec.Names.Plural, object.Spec.Group, _ = strings.Cut(place.Name, ".")

@@ -10,6 +10,7 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -38,6 +39,19 @@ func (m *Manager) APIExports() *registry.Kind[*apisv1alpha2.APIExport] {
 		return append(m.validateExportSpec(field.NewPath("spec"), export.Spec, indexClaims(old.Spec.PermissionClaims)), validateKept(export, old)...)
 	}
 	kind.Subresources = []registry.Subresource[*apisv1alpha2.APIExport]{registry.ServerStatus[*apisv1alpha2.APIExport]()}
+	kind.Columns = []registry.Column[*apisv1alpha2.APIExport]{
+		{Name: "Resources", Text: func(export *apisv1alpha2.APIExport) string {
+			return listed(export.Spec.Resources, func(r apisv1alpha2.ResourceSchema) schema.GroupResource {
+				return schema.GroupResource{Group: r.Group, Resource: r.Name}
+			})
+		}},
+		{Name: "Claims", Text: func(export *apisv1alpha2.APIExport) string {
+			return listed(export.Spec.PermissionClaims, func(c apisv1alpha2.PermissionClaim) schema.GroupResource {
+				return schema.GroupResource{Group: c.Group, Resource: c.Resource}
+			})
+		}},
+		{Name: "Identity", Wide: true, Text: func(export *apisv1alpha2.APIExport) string { return export.Status.IdentityHash }},
+	}
 	kind.Resolve = m.markUnprovenClaims
 	kind.Prepare = func(ctx context.Context, export, old *apisv1alpha2.APIExport) {
 		m.Directory.AnnotatePath(tenancy.ClusterFrom(ctx), export)
@@ -59,6 +73,15 @@ func (m *Manager) APIExports() *registry.Kind[*apisv1alpha2.APIExport] {
 	kind.Commit = controller.OnCommit(m.reconcileExport)
 	kind.Controllers = []controller.Controller{controller.For(m.Store, storage.Exports, m.reconcileExport)}
 	return kind
+}
+
+// listed is the cell of a column that names resources.
+func listed[T any](items []T, resource func(T) schema.GroupResource) string {
+	names := make([]string, len(items))
+	for i, item := range items {
+		names[i] = resource(item).String()
+	}
+	return cmp.Or(strings.Join(names, ","), "<none>")
 }
 
 func defaultExport(export *apisv1alpha2.APIExport) {

@@ -12,8 +12,10 @@ import (
 	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
 	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
@@ -60,8 +62,9 @@ func (m *Manager) APIBindings() *registry.Kind[*apisv1alpha2.APIBinding] {
 	}
 	kind.Container = true
 	kind.Subresources = []registry.Subresource[*apisv1alpha2.APIBinding]{registry.ServerStatus[*apisv1alpha2.APIBinding]()}
-	kind.Prepare = func(ctx context.Context, binding, _ *apisv1alpha2.APIBinding) {
+	kind.Prepare = func(ctx context.Context, binding, old *apisv1alpha2.APIBinding) {
 		m.Directory.AnnotatePath(tenancy.ClusterFrom(ctx), binding)
+		m.keepShown(ctx, binding, old)
 	}
 	kind.Check = func(ctx context.Context, binding, old *apisv1alpha2.APIBinding) error {
 		if old != nil {
@@ -87,6 +90,21 @@ func (m *Manager) APIBindings() *registry.Kind[*apisv1alpha2.APIBinding] {
 		return registry.Values{"spec.reference": binding.Spec.Reference}
 	}
 	return kind
+}
+
+// keepShown lets no consumer hide objects that its provider has seen, which the provider would take for their deletion.
+func (m *Manager) keepShown(ctx context.Context, binding, old *apisv1alpha2.APIBinding) {
+	const key = tenancy.ImportingAnnotation
+	if old == nil || binding.Annotations[key] == "" || old.Annotations[key] == "true" {
+		return
+	}
+	for _, bound := range old.Status.BoundResources {
+		objects := storage.Custom(schema.GroupResource{Group: bound.Group, Resource: bound.Resource}, bound.Schema.IdentityHash)
+		if m.Store.Snapshot().Count(storage.Range{Prefix: objects.Prefix(tenancy.ClusterFrom(ctx), "")}) > 0 {
+			tenancy.Annotate(binding, key, "")
+			warning.AddWarning(ctx, "", "the annotation "+key+" has no effect: the binding already has objects")
+		}
+	}
 }
 
 // WarnOfStandIn says that a reference from a workspace to one of kcp's own exports brings no kinds, if they are missing otherwise too.

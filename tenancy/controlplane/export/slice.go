@@ -58,7 +58,7 @@ func (m *Manager) commitSlice(ctx context.Context, txn *storage.Txn, slice, old 
 	here := tenancy.ClusterFrom(ctx)
 	pins, err := pin.Slices.Write(txn, here, slice.Name, nil, []pin.Reference{pin.OfSlice(slice)}, func(to pin.Reference) (pin.Pin, error) {
 		provider, err := m.Authorizer.CheckBind(ctx, to.Path, to.Name)
-		return m.Pins.To(ctx, here, to.Path, provider), err
+		return pin.To(ctx, to.Path, provider), err
 	})
 	if err != nil {
 		return err

@@ -59,11 +59,11 @@ type Pins struct {
 	AnyMaker bool
 }
 
-// To returns the pin of a reference that a request adds in the workspace here.
+// To returns the pin of a reference that a request adds.
 // target is where its path led when it was authorized, and may be empty.
-func (p *Pins) To(ctx context.Context, here logicalcluster.Name, path string, target logicalcluster.Name) Pin {
+func To(ctx context.Context, path string, target logicalcluster.Name) Pin {
 	switch {
-	case p.lasts(here, path):
+	case lasts(path):
 		return Pin{}
 	case target != "":
 		return Pin{Cluster: target}
@@ -78,7 +78,7 @@ func (p *Pins) Follow(here logicalcluster.Name, reference Reference, pin Pin, aw
 	switch {
 	case pin.Cluster != "":
 		return pin.Cluster, nil
-	case p.lasts(here, reference.Path):
+	case lasts(reference.Path), pin == Pin{} && p.leadsUp(here, reference.Path):
 		if found := p.Directory.ResolveFrom(here, reference.Path); found != nil {
 			return found.ID, nil
 		}
@@ -100,15 +100,15 @@ func (p *Pins) Follow(here logicalcluster.Name, reference Reference, pin Pin, aw
 	return found, nil
 }
 
-// lasts reports whether a path can lead to only one workspace while here exists:
-// it is an ID, a home, or here or an ancestor, which goes after its children.
-// Nearly all references are such, and cost no record.
-func (p *Pins) lasts(here logicalcluster.Name, path string) bool {
-	if !strings.Contains(path, ":") || directory.HomeID(logicalcluster.NewPath(path)) != "" {
-		return true
-	}
-	from, target := p.Directory.Cluster(here), p.Directory.Resolve(logicalcluster.NewPath(path))
-	return from != nil && target != nil && strings.HasPrefix(from.Path.String()+":", target.Path.String()+":")
+// lasts reports whether a path can lead to only one workspace: it is empty, an ID or a home. Most references are such, and cost no record.
+func lasts(path string) bool {
+	return !strings.Contains(path, ":") || directory.HomeID(logicalcluster.NewPath(path)) != ""
+}
+
+// leadsUp reports whether a path is that of here or an ancestor. A replica of a release without moves stores no pin for that.
+func (p *Pins) leadsUp(here logicalcluster.Name, path string) bool {
+	target := p.Directory.Resolve(logicalcluster.NewPath(path))
+	return target != nil && p.Directory.Lineage(here).Has(target.ID)
 }
 
 // watch resolves a path, and awaits only the workspaces along it.
@@ -124,7 +124,7 @@ func (p *Pins) watch(path string, await controller.Await) logicalcluster.Name {
 	at := p.Directory.Cluster(top)
 	for ; at != nil && len(below) > 0; below = below[1:] {
 		await(storage.Workspaces.Key(at.ID, "", below[0]))
-		at = p.Directory.Resolve(at.Path.Join(below[0]))
+		at = p.Directory.Child(at.ID, below[0])
 	}
 	if at == nil {
 		return ""

@@ -133,7 +133,7 @@ func (p *Pins) adopt(ctx context.Context, table Table, referencesOf func(*storag
 				return err
 			}
 			for _, reference := range references {
-				if _, pinned := pins[reference]; pinned || p.lasts(place.Cluster, reference.Path) {
+				if _, pinned := pins[reference]; pinned || lasts(reference.Path) {
 					continue
 				}
 				// A free path may be that of a deleted workspace, so it waits for nobody.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 )
 
 // adminsAnnotations are those of a LogicalCluster by which a server admin restricts its tenant.
-var adminsAnnotations = []string{tenancy.RequiredGroupsAnnotation, tenancy.MaxObjectsAnnotation, inactiveAnnotation, tenancy.OlderInactiveAnnotation}
+var adminsAnnotations = []string{tenancy.RequiredGroupsAnnotation, tenancy.MaxObjectsAnnotation, inactiveAnnotation, tenancy.OlderInactiveAnnotation, treeapi.ForceDeleteAnnotation}
 
 func warnOfNoEffect(ctx context.Context, what, why string) {
 	warning.AddWarning(ctx, "", fmt.Sprintf("%s has no effect: %s", what, why))
@@ -66,6 +67,9 @@ func putInForce(ctx context.Context, self, old *corev1alpha1.LogicalCluster) {
 		if value := self.Annotations[key]; value != "" && value != "true" && value != "false" {
 			warnOfNoEffect(ctx, "the annotation "+key, `its value is not "true"`)
 		}
+	}
+	if warnOfForce(ctx, self, old); self.Spec.Owner != nil {
+		keepAndWarn(ctx, self, old, "set it on the Workspace, in the parent", treeapi.ForceDeleteAnnotation)
 	}
 	text := self.Annotations[tenancy.MaxObjectsAnnotation]
 	switch limit, _ := strconv.ParseInt(text, 10, 64); { // validation refuses a new one that is malformed

@@ -45,7 +45,7 @@ func (m *Manager) completeType(caller user.Info, parent *directory.Cluster, want
 	if wanted.Path != "" {
 		return wanted, m.homeAt("", wanted.Path), nil
 	}
-	for path := parent.Path; ; {
+	for path := m.Directory.Path(parent.ID); ; {
 		if home := m.homeAt("", path.String()); m.Store.Get(storage.WorkspaceTypes.Key(home, "", string(wanted.Name))) != nil {
 			if may, err := m.mayUse(caller, home, string(wanted.Name)); may || err != nil {
 				return &typeReference{Path: path.String(), Name: wanted.Name}, home, err
@@ -63,7 +63,9 @@ func (m *Manager) completeType(caller user.Info, parent *directory.Cluster, want
 // usableLineage returns a type's lineage if a caller may use all of it, and
 // otherwise none of it. A missing type and a forbidden one get the same answer.
 func (m *Manager) usableLineage(caller user.Info, home logicalcluster.Name, wanted typeReference) ([]*pinnedType, error) {
-	mayUse := func(home logicalcluster.Name, name string, _ bool) (bool, error) { return m.mayUse(caller, home, name) }
+	mayUse := func(home logicalcluster.Name, name string, _ bool) (bool, error) {
+		return m.Authorizer.MayTakeUp(home, caller, "use", storage.WorkspaceTypes.Resource(), name)
+	}
 	types, err := m.lineage(home, string(wanted.Name), mayUse, controller.Never)
 	switch {
 	case errors.Is(err, errNoType):

@@ -30,7 +30,7 @@ func (m *Manager) checkCreate(ctx context.Context, workspace, old *tenancyv1alph
 	if parent == nil {
 		return apierrors.NewForbidden(storage.Workspaces.Resource(), workspace.Name, fmt.Errorf("its parent has been deleted"))
 	}
-	if _, err := tenancy.ParsePath(parent.Path.Join(workspace.Name).String()); err != nil {
+	if _, err := tenancy.ParsePath(m.Directory.Path(parent.ID).Join(workspace.Name).String()); err != nil {
 		return invalid(field.Invalid(field.NewPath("metadata", "name"), workspace.Name, "the workspace's path would be too deep: "+err.Error()))
 	}
 	if _, err := m.checkType(ctx, parent, workspace); err != nil {
@@ -48,7 +48,7 @@ func (m *Manager) create(ctx context.Context, txn *storage.Txn, parentID logical
 	if parent == nil {
 		return apierrors.NewConflict(storage.Workspaces.Resource(), workspace.Name, fmt.Errorf("its parent has been deleted"))
 	}
-	self, err := m.logicalClusterOf(workspace, parentID, parent.Path)
+	self, err := m.logicalClusterOf(workspace, parentID)
 	if err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (m *Manager) create(ctx context.Context, txn *storage.Txn, parentID logical
 	}
 	id, own := logicalcluster.Name(workspace.Spec.Cluster), pin.ToType(pin.OwnType, *workspace.Spec.Type)
 	if _, err := pin.Workspaces.Write(txn, id, self.Name, nil, []pin.Reference{own}, func(pin.Reference) (pin.Pin, error) {
-		return m.Pins.To(ctx, parentID, own.Path, types[0].home), nil
+		return pin.To(ctx, own.Path, types[0].home), nil
 	}); err != nil {
 		return err
 	}

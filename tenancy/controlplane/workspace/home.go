@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"regexp"
 	"strings"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
@@ -46,6 +48,9 @@ func (m *Manager) home(ctx context.Context) (*tenancyv1alpha1.Workspace, error) 
 	if authz.IsAccountName(caller.GetName()) || authz.IsConfined(caller) {
 		return nil, status.Forbidden("a service account, or a user whom a tenant impersonates, has no home workspace")
 	}
+	if m.NoHomes {
+		return nil, status.Forbidden("this server has no home workspaces: it runs with --enable-home-workspaces=false")
+	}
 	// The ID follows from the path, so that requests that race make one workspace.
 	path, homeType := homePath(caller.GetName()), builtinType("home")
 	id := directory.HomeID(path)
@@ -56,7 +61,7 @@ func (m *Manager) home(ctx context.Context) (*tenancyv1alpha1.Workspace, error) 
 		}
 		if self != nil {
 			self.Status.URL = m.url(path)
-			txn.Then(func(ctx context.Context) error { return m.finishPopulating(ctx, id, controller.Never) })
+			txn.Then(m.finishingNow(id))
 			return storage.LogicalClusters.Put(txn, id, self)
 		}
 		self = m.newLogicalCluster(path, homeType)
@@ -79,4 +84,29 @@ func (m *Manager) home(ctx context.Context) (*tenancyv1alpha1.Workspace, error) 
 	}
 	reflectStatus(home, self)
 	return home, nil
+}
+
+// checkDeleteOfHome lets a server admin delete the LogicalCluster of a home, which has no Workspace to delete.
+func checkDeleteOfHome(ctx context.Context, self *corev1alpha1.LogicalCluster) error {
+	if self.Spec.Owner != nil || tenancy.ClusterFrom(ctx) == tenancy.Root {
+		return status.MethodNotAllowed(http.MethodDelete, "the LogicalCluster of any workspace but a home (delete its Workspace, in the parent)",
+			http.MethodGet, http.MethodHead, http.MethodPut, http.MethodPatch)
+	}
+	if caller, _ := request.UserFrom(ctx); !authz.IsServerAdmin(caller) {
+		return status.Forbidden("only a server admin can delete a home workspace")
+	}
+	return nil
+}
+
+// homeController does for a home that is being deleted what that of Workspaces does for others.
+func (m *Manager) homeController() controller.Controller {
+	c := controller.For(m.Store, storage.LogicalClusters, func(_ *storage.Txn, _ logicalcluster.Name, self *corev1alpha1.LogicalCluster, await controller.Await) error {
+		if self.DeletionTimestamp != nil {
+			m.markDeleted(self, treeapi.IsForced(self), await)
+			derivePhase(self)
+		}
+		return nil
+	})
+	c.Name, c.Wants = "homes", m.Directory.ConcernsLeavingHome
+	return c
 }

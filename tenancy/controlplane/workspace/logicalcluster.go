@@ -12,8 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -24,8 +26,8 @@ func (m *Manager) LogicalClusters() *registry.Kind[*corev1alpha1.LogicalCluster]
 		{Name: "Phase", Text: func(c *corev1alpha1.LogicalCluster) string { return string(c.Status.Phase) }},
 		{Name: "URL", Text: func(c *corev1alpha1.LogicalCluster) string { return c.Status.URL }},
 	}
-	kind.Verbs = []string{"get", "list", "patch", "update", "watch"}
-	kind.Container = true
+	kind.Verbs = []string{"delete", "get", "list", "patch", "update", "watch"}
+	kind.Container, kind.CheckDelete, kind.Controllers = true, checkDeleteOfHome, []controller.Controller{m.homeController()}
 	kind.Subresources = []registry.Subresource[*corev1alpha1.LogicalCluster]{{
 		Name: "status",
 		Take: func(into, from *corev1alpha1.LogicalCluster) {
@@ -41,7 +43,8 @@ func (m *Manager) LogicalClusters() *registry.Kind[*corev1alpha1.LogicalCluster]
 			warnOfNoEffect(ctx, "the change of the spec", "the server sets it when the workspace is made")
 		}
 		self.Spec = old.Spec
-		keepAnnotations(self, old, tenancy.PathAnnotation, tenancyv1alpha1.LogicalClusterTypeAnnotationKey, ownerAnnotation)
+		keepAnnotations(self, old, tenancy.PathAnnotation, tenancyv1alpha1.LogicalClusterTypeAnnotationKey, ownerAnnotation, treeapi.RetainedAnnotation)
+		keepAndWarn(ctx, self, old, "set it on the Workspace, in the parent", treeapi.SuspendedAnnotation)
 		putInForce(ctx, self, old)
 		derivePhase(self)
 	}
@@ -72,8 +75,8 @@ func (m *Manager) newLogicalCluster(path logicalcluster.Path, typeOf tenancyv1al
 }
 
 // logicalClusterOf returns what a Workspace says of its LogicalCluster.
-func (m *Manager) logicalClusterOf(workspace *tenancyv1alpha1.Workspace, parent logicalcluster.Name, parentPath logicalcluster.Path) (*corev1alpha1.LogicalCluster, error) {
-	self := m.newLogicalCluster(parentPath.Join(workspace.Name), *workspace.Spec.Type)
+func (m *Manager) logicalClusterOf(workspace *tenancyv1alpha1.Workspace, parent logicalcluster.Name) (*corev1alpha1.LogicalCluster, error) {
+	self := m.newLogicalCluster(m.Directory.Path(parent).Join(workspace.Name), *workspace.Spec.Type)
 	self.Spec.Owner = &corev1alpha1.LogicalClusterOwner{
 		APIVersion: tenancyv1alpha1.SchemeGroupVersion.String(), Resource: "workspaces",
 		Cluster: parent.String(), Name: workspace.Name, UID: workspace.UID,
@@ -82,6 +85,7 @@ func (m *Manager) logicalClusterOf(workspace *tenancyv1alpha1.Workspace, parent 
 		return nil, fmt.Errorf("reading the workspace's owner: %w", err)
 	}
 	tenancy.Annotate(self, tenancy.RequiredGroupsAnnotation, workspace.Annotations[tenancy.RequiredGroupsAnnotation])
+	keepAnnotations(self, workspace, treeapi.SuspendedAnnotation)
 	return self, nil
 }
 
@@ -91,7 +95,7 @@ func (m *Manager) rebuild(txn *storage.Txn, parent logicalcluster.Name, workspac
 	if above == nil {
 		return nil, err
 	}
-	self, err := m.logicalClusterOf(workspace, parent, logicalcluster.NewPath(above.Annotations[tenancy.PathAnnotation]))
+	self, err := m.logicalClusterOf(workspace, parent)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +123,7 @@ func derivePhase(self *corev1alpha1.LogicalCluster) {
 func publish(txn *storage.Txn, self *corev1alpha1.LogicalCluster) error {
 	derivePhase(self)
 	owner := self.Spec.Owner
-	if owner == nil {
+	if owner == nil || isRetained(self) {
 		return nil
 	}
 	workspace, err := storage.Workspaces.Get(txn, logicalcluster.Name(owner.Cluster), "", owner.Name)

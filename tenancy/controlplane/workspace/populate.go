@@ -8,6 +8,7 @@ import (
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
@@ -30,8 +31,20 @@ func (m *Manager) populate(txn *storage.Txn, id logicalcluster.Name, self *corev
 			return err
 		}
 	}
-	txn.Then(func(ctx context.Context) error { return m.finishPopulating(ctx, id, controller.Never) })
+	txn.Then(m.finishingNow(id))
 	return storage.Namespaces.Add(txn, id, storage.NewNamespace(metav1.NamespaceDefault))
+}
+
+// finishingNow is finishPopulating for a request, whose workspace stands though its tree has no room for more.
+func (m *Manager) finishingNow(id logicalcluster.Name) func(context.Context) error {
+	return func(ctx context.Context) error {
+		err := m.finishPopulating(ctx, id, controller.Never)
+		if storage.IsOverLimit(err) {
+			warning.AddWarning(ctx, "", "the workspace gets its default bindings and kube-system once there is room: "+err.Error())
+			return nil
+		}
+		return err
+	}
 }
 
 // finishPopulating adds what the first transaction has no room for. kube-system
@@ -70,6 +83,11 @@ func (m *Manager) Bootstrap(ctx context.Context) error {
 	for _, builtin := range builtinTypes() {
 		if _, err := m.Store.Do(ctx, func(txn *storage.Txn) error { return storage.WorkspaceTypes.Add(txn, tenancy.Root, builtin.DeepCopy()) }); err != nil {
 			return err
+		}
+	}
+	for _, record := range m.Store.Scan(storage.Range{Prefix: string(relocations.Collection)}) {
+		if err := m.dropFormerOf(ctx, record.Cluster); err != nil {
+			m.Directory.LoggerIn(record.Cluster).Error(err, "Cannot remove the Workspace that a move has left behind; a controller tries again")
 		}
 	}
 	_, err = m.Store.Do(ctx, m.publishShard)

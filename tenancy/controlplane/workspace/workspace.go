@@ -7,11 +7,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/kcp-dev/logicalcluster/v3"
-	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
-	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
-	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
@@ -24,6 +20,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -43,7 +40,7 @@ func (m *Manager) Workspaces() *registry.Kind[*tenancyv1alpha1.Workspace] {
 	kind.ShortNames, kind.ValidName = []string{"ws"}, apivalidation.NameIsDNSLabel
 	kind.Validate = func(_ context.Context, workspace, old *tenancyv1alpha1.Workspace) field.ErrorList {
 		spec := field.NewPath("spec")
-		errs := validateTypeReference(spec.Child("type"), workspace.Spec.Type)
+		errs := append(validateTypeReference(spec.Child("type"), workspace.Spec.Type), validateControls(workspace)...)
 		if location := workspace.Spec.Location; location != nil {
 			errs = append(errs, metavalidation.ValidateLabelSelector(location.Selector, metavalidation.LabelSelectorValidationOptions{}, spec.Child("location", "selector"))...)
 		}
@@ -63,11 +60,12 @@ func (m *Manager) Workspaces() *registry.Kind[*tenancyv1alpha1.Workspace] {
 		{Name: "Region", Text: func(w *tenancyv1alpha1.Workspace) string { return w.Labels["region"] }},
 		{Name: "Phase", Text: func(w *tenancyv1alpha1.Workspace) string { return string(w.Status.Phase) }},
 		{Name: "URL", Text: func(w *tenancyv1alpha1.Workspace) string { return w.Spec.URL }},
+		{Name: "Suspended", Wide: true, Text: func(w *tenancyv1alpha1.Workspace) string { return w.Annotations[treeapi.SuspendedAnnotation] }},
 	}
 	kind.Container = true
 	kind.Subresources = []registry.Subresource[*tenancyv1alpha1.Workspace]{registry.ServerStatus[*tenancyv1alpha1.Workspace]()}
 	kind.Resolve = m.resolve
-	kind.Warn = warnOfLocation
+	kind.Prepare, kind.Warn, kind.Releases = warnOfForce, warnOfLocation, onlyControls
 	kind.Check = m.checkCreate
 	kind.Computed = map[string]func(context.Context) (*tenancyv1alpha1.Workspace, error){"~": m.home}
 	kind.Commit = func(ctx context.Context, txn *storage.Txn, workspace, old *tenancyv1alpha1.Workspace) error {
@@ -75,9 +73,16 @@ func (m *Manager) Workspaces() *registry.Kind[*tenancyv1alpha1.Workspace] {
 		if old == nil && workspace.Spec.Mount == nil {
 			return m.create(ctx, txn, tenancy.ClusterFrom(ctx), workspace)
 		}
-		return m.reconcile(txn, tenancy.ClusterFrom(ctx), workspace, controller.Never)
+		parent := tenancy.ClusterFrom(ctx)
+		if workspace.DeletionTimestamp != nil && m.Retention > 0 { // so that the tree is closed when the delete returns
+			txn.Then(func(ctx context.Context) error {
+				return m.advanceAt(ctx, storage.Workspaces.Key(parent, "", workspace.Name))
+			})
+		}
+		self, err := m.readSelf(txn, parent, workspace)
+		return cmp.Or(err, m.reconcile(txn, parent, workspace, self, controller.Never))
 	}
-	kind.Controllers = []controller.Controller{controller.For(m.Store, storage.Workspaces, m.reconcileAndPopulate)}
+	kind.Controllers = []controller.Controller{controller.For(m.Store, storage.Workspaces, m.advanceAndPopulate), m.relocationController()}
 	kind.Authorized = func(_ context.Context, w *tenancyv1alpha1.Workspace) registry.Values {
 		return registry.Values{"spec.type": w.Spec.Type, "spec.mount": w.Spec.Mount, requiredGroupsField: w.Annotations[tenancy.RequiredGroupsAnnotation]}
 	}
@@ -103,7 +108,7 @@ func (m *Manager) resolve(ctx context.Context, workspace, old *tenancyv1alpha1.W
 	if workspace.Spec.Mount == nil {
 		id = newID()
 	}
-	setAddress(ctx, workspace, id, m.url(parent.Path.Join(workspace.Name)))
+	setAddress(ctx, workspace, id, m.url(m.Directory.Path(parent.ID).Join(workspace.Name)))
 	tenancy.Annotate(workspace, shardAnnotation, rootShardHash)
 	tenancy.Annotate(workspace, tenancy.PathAnnotation, "")
 	caller, _ := request.UserFrom(ctx)
@@ -141,70 +146,4 @@ func setAddress(ctx context.Context, workspace *tenancyv1alpha1.Workspace, id, u
 		warnOfNoEffect(ctx, "what is given for spec.cluster and spec.URL", "the server sets them")
 	}
 	spec.Cluster, spec.URL = id, url
-}
-
-// reconcileAndPopulate is for the controller alone, so that nothing inside a child
-// can fail or slow its parent's write of the Workspace.
-func (m *Manager) reconcileAndPopulate(txn *storage.Txn, parent logicalcluster.Name, workspace *tenancyv1alpha1.Workspace, await controller.Await) error {
-	if workspace.Spec.Mount == nil && workspace.DeletionTimestamp == nil {
-		txn.Then(func(ctx context.Context) error {
-			return m.finishPopulating(ctx, logicalcluster.Name(workspace.Spec.Cluster), await)
-		})
-	}
-	return m.reconcile(txn, parent, workspace, await)
-}
-
-// reconcile keeps a Workspace and its LogicalCluster in step.
-func (m *Manager) reconcile(txn *storage.Txn, parent logicalcluster.Name, workspace *tenancyv1alpha1.Workspace, await controller.Await) error {
-	if workspace.Spec.Mount != nil {
-		m.reconcileMount(parent, workspace)
-		return nil
-	}
-	id := logicalcluster.Name(workspace.Spec.Cluster)
-	self, err := storage.LogicalClusters.Get(txn, id, "", corev1alpha1.LogicalClusterName)
-	if storage.IsUnreadable(err) {
-		self, err = m.rebuild(txn, parent, workspace)
-	}
-	if self == nil {
-		return err // it is gone, and the Workspace only waits for its own finalizers
-	}
-	if workspace.DeletionTimestamp != nil {
-		storage.MarkDeleted(self)
-		m.dropOrphanedTerminators(self, await)
-	}
-	self.Status.URL = m.url(logicalcluster.NewPath(self.Annotations[tenancy.PathAnnotation]))
-	derivePhase(self)
-	reflectStatus(workspace, self)
-	return storage.LogicalClusters.Put(txn, id, self)
-}
-
-func reflectStatus(workspace *tenancyv1alpha1.Workspace, self *corev1alpha1.LogicalCluster) {
-	workspace.Spec.URL, workspace.Status.Phase = self.Status.URL, self.Status.Phase
-	workspace.Status.Initializers, workspace.Status.Terminators = self.Status.Initializers, self.Status.Terminators
-	metav1.SetMetaDataLabel(&workspace.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, string(self.Status.Phase))
-	conditions.MarkTrue(workspace, tenancyv1alpha1.WorkspaceScheduled)
-	if pending := self.Status.Initializers; len(pending) > 0 {
-		conditions.MarkFalse(workspace, tenancyv1alpha1.WorkspaceInitialized, tenancyv1alpha1.WorkspaceInitializedInitializerExists,
-			conditionsv1alpha1.ConditionSeverityInfo, "waiting for the initializers %v", pending)
-	} else {
-		conditions.MarkTrue(workspace, tenancyv1alpha1.WorkspaceInitialized)
-	}
-	if bindings := conditions.Get(self, tenancyv1alpha1.WorkspaceAPIBindingsInitialized); bindings != nil {
-		conditions.Set(workspace, bindings)
-	}
-}
-
-// reconcileMount is both create and reconcile for a mounted Workspace, which has no
-// LogicalCluster. It starts as Ready, and from then on probes set its phase.
-func (m *Manager) reconcileMount(parentID logicalcluster.Name, workspace *tenancyv1alpha1.Workspace) {
-	if parent := m.Directory.Cluster(parentID); parent != nil {
-		workspace.Spec.URL = m.url(parent.Path.Join(workspace.Name))
-	}
-	switch {
-	case workspace.DeletionTimestamp != nil:
-		workspace.Status.Phase = corev1alpha1.LogicalClusterPhaseDeleting
-	case workspace.Status.Phase == "":
-		workspace.Status.Phase = corev1alpha1.LogicalClusterPhaseReady
-	}
-	metav1.SetMetaDataLabel(&workspace.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, string(workspace.Status.Phase))
 }

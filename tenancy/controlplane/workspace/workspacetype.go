@@ -79,10 +79,10 @@ func (m *Manager) pinType(ctx context.Context, txn *storage.Txn, workspaceType, 
 	_, err := pin.Types.Write(txn, here, workspaceType.Name, pin.OfType(old), pin.OfType(workspaceType), func(added pin.Reference) (pin.Pin, error) {
 		if added.Use == pin.DefaultBinding { // the server makes these bindings, so whoever lists one must be able to
 			provider, err := m.Authorizer.CheckBind(ctx, added.Path, added.Name)
-			return m.Pins.To(ctx, here, added.Path, provider), err
+			return pin.To(ctx, added.Path, provider), err
 		}
 		home := m.homeAt(here, added.Path)
-		made := m.Pins.To(ctx, here, added.Path, home)
+		made := pin.To(ctx, added.Path, home)
 		if added.Use != pin.Extends || home == here {
 			return made, nil
 		}

@@ -2,6 +2,8 @@ package archive
 
 import (
 	"cmp"
+	"crypto/x509"
+	"encoding/base64"
 	"slices"
 	"strings"
 
@@ -64,6 +66,8 @@ func (im *importer) adapt(archived *unstructured.Unstructured) *unstructured.Uns
 		for _, subject := range objects(object.Object, "subjects") {
 			subject["name"] = im.moveSubject(text(subject, "name"))
 		}
+	case "CustomResourceDefinition.apiextensions.k8s.io":
+		dropPlaceholderCA(object)
 	case "Secret":
 		if text(object.Object, "type") == string(corev1.SecretTypeServiceAccountToken) { // the server issues a new token
 			delete(object.Object, "data")
@@ -71,6 +75,19 @@ func (im *importer) adapt(archived *unstructured.Unstructured) *unstructured.Uns
 		}
 	}
 	return object
+}
+
+// dropPlaceholderCA lets a CRD be served that an earlier release has served though its caBundle holds no certificate.
+func dropPlaceholderCA(crd *unstructured.Unstructured) {
+	path := []string{"spec", "conversion", "webhook", "clientConfig", "caBundle"}
+	bundle, _ := base64.StdEncoding.DecodeString(text(crd.Object, path...)) // the server names a fault in the encoding
+	conditions := objects(crd.Object, "status", "conditions")
+	served := slices.ContainsFunc(conditions, func(condition map[string]any) bool {
+		return condition["type"] == "Established" && condition["status"] == "True"
+	})
+	if served && len(bundle) > 0 && !x509.NewCertPool().AppendCertsFromPEM(bundle) {
+		unstructured.RemoveNestedField(crd.Object, path...)
+	}
 }
 
 // moveSubject renames the service accounts of archived workspaces, whose names hold an ID.

@@ -24,11 +24,12 @@ import (
 
 	"github.com/warren-gateway/warren/config/rootdir"
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 )
 
 // skipped resources expire, are equivalent to others, are the server's, or are what the index describes.
 func skipped(resource schema.GroupResource) bool {
-	return resource.Group == "apis.kcp.dev" || resource.Group == "events.k8s.io" ||
+	return resource.Group == "apis.kcp.dev" || resource.Group == "events.k8s.io" || resource.Group == treeapi.GroupVersion.Group && resource != treeapi.Quotas.Resource() ||
 		slices.Contains([]schema.GroupResource{{Resource: "events"}, {Group: logicalClusters.Group, Resource: "shards"}, workspaces.GroupResource(), logicalClusters.GroupResource()}, resource)
 }
 

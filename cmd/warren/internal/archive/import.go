@@ -2,8 +2,6 @@ package archive
 
 import (
 	"context"
-	"crypto/x509"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,10 +17,13 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 	"github.com/warren-gateway/warren/tenancy/status"
 )
 
 const importAnnotation = "warren.dev/imported-from"
+
+const rulesStage = "rules"
 
 // The stages of an import. Each passes over the whole tree, because a binding
 // can need an export from any part of it. Within one, resources go as listed.
@@ -37,11 +38,12 @@ var stages = []struct {
 	{"bindings", []string{"apibindings.apis.kcp.io", "clusterroles.rbac.authorization.k8s.io", "roles.rbac.authorization.k8s.io"}},
 	{"objects", nil}, // all that no other stage lists
 	// These come last, as they could refuse or change what was there before them.
-	{"rules", []string{
+	{rulesStage, []string{
 		"resourcequotas",
 		"validatingadmissionpolicybindings.admissionregistration.k8s.io", "mutatingadmissionpolicybindings.admissionregistration.k8s.io",
 		"validatingwebhookconfigurations.admissionregistration.k8s.io", "mutatingwebhookconfigurations.admissionregistration.k8s.io",
 	}},
+	{"limits", []string{"workspacequotas.tenancy.warren.dev"}},
 }
 
 // placed is an archived object that now exists.
@@ -49,6 +51,11 @@ type placed struct {
 	client dynamic.ResourceInterface
 	name   string
 	owners []metav1.OwnerReference
+}
+
+type suspension struct {
+	placed
+	reason string
 }
 
 // importer is one run of an import. Every step takes what it finds as done, so a run can be repeated.
@@ -60,6 +67,9 @@ type importer struct {
 	clusters map[string]string
 	uids     map[types.UID]types.UID
 	owned    []placed
+	// hidden are the bindings whose providers see nothing yet, and suspended the Workspaces that are to be, with their reasons.
+	hidden    []placed
+	suspended []suspension
 }
 
 // Limits are what an importer allows an archive.
@@ -102,6 +112,11 @@ func (s *Server) rebuild(ctx context.Context, all *index, path string) (err erro
 		if err := im.linkOwners(ctx); err != nil {
 			return err
 		}
+		if stage.name == rulesStage { // every object has its status and owners by now
+			if err := im.showToProviders(ctx); err != nil {
+				return err
+			}
+		}
 		for i, w := range all.Workspaces {
 			s.progress("Importing %s: %s (%d of %d)\n", stage.name, w.address, i+1, len(all.Workspaces))
 			if n == 0 {
@@ -118,6 +133,11 @@ func (s *Server) rebuild(ctx context.Context, all *index, path string) (err erro
 	if err := im.linkOwners(ctx); err != nil {
 		return err
 	}
+	for _, tree := range slices.Backward(im.suspended) { // children first, while they can be reached
+		if err := tree.annotate(ctx, treeapi.SuspendedAnnotation, &tree.reason); err != nil {
+			return err
+		}
+	}
 	s.progress("Imported %s.\n", path)
 	return nil
 }
@@ -133,6 +153,10 @@ func (im *importer) makeWorkspace(ctx context.Context, w *workspace) error {
 		object = im.adapt(w.Object)
 	}
 	object.SetName(name)
+	if reason := object.GetAnnotations()[treeapi.SuspendedAnnotation]; reason != "" {
+		im.suspended = append(im.suspended, suspension{placed{client: client.Resource(workspaces), name: name}, reason})
+		tenancy.Annotate(object, treeapi.SuspendedAnnotation, "")
+	}
 	top := w == im.Workspaces[0]
 	if top {
 		tenancy.Annotate(object, importAnnotation, im.ID)
@@ -169,7 +193,7 @@ func (im *importer) makeLists(ctx context.Context, w *workspace, resources []str
 	}
 	if resources == nil {
 		for _, l := range w.Lists {
-			if !isStaged(l.name()) {
+			if !isStaged(l.name()) && !skipped(l.resource().GroupResource()) { // an earlier release's export lists all that a later server does
 				resources = append(resources, l.name())
 			}
 		}
@@ -205,9 +229,8 @@ func (im *importer) makeObject(ctx context.Context, client dynamic.ResourceInter
 		} else if twin != "" {
 			object.SetName(twin)
 		}
-	}
-	if l.name() == "customresourcedefinitions.apiextensions.k8s.io" {
-		dropPlaceholderCA(object, archived)
+		tenancy.Annotate(object, tenancy.ImportingAnnotation, "true")
+		im.hidden = append(im.hidden, placed{client: client, name: object.GetName()})
 	}
 	made, existed, err := ensure(ctx, client, object)
 	if err != nil {
@@ -232,19 +255,6 @@ func (im *importer) makeObject(ctx context.Context, client dynamic.ResourceInter
 		return mergePatch(ctx, client, made.GetName(), map[string]any{"status": state}, "status")
 	}
 	return nil
-}
-
-// dropPlaceholderCA lets a CRD be served that an earlier release has served though its caBundle holds no certificate.
-func dropPlaceholderCA(crd, archived *unstructured.Unstructured) {
-	path := []string{"spec", "conversion", "webhook", "clientConfig", "caBundle"}
-	bundle, _ := base64.StdEncoding.DecodeString(text(crd.Object, path...)) // the server names a fault in the encoding
-	conditions := objects(archived.Object, "status", "conditions")
-	served := slices.ContainsFunc(conditions, func(condition map[string]any) bool {
-		return condition["type"] == "Established" && condition["status"] == "True"
-	})
-	if served && len(bundle) > 0 && !x509.NewCertPool().AppendCertsFromPEM(bundle) {
-		unstructured.RemoveNestedField(crd.Object, path...)
-	}
 }
 
 // defaultBindingFor names the binding, if any, that the workspace's type has already made to the same export.
@@ -285,6 +295,24 @@ func mergePatch(ctx context.Context, client dynamic.ResourceInterface, name stri
 		_, err = client.Patch(ctx, name, types.MergePatchType, body, metav1.PatchOptions{}, subresource...)
 	}
 	return err
+}
+
+// annotate removes the annotation if the value is nil.
+func (p placed) annotate(ctx context.Context, key string, value *string) error {
+	if err := mergePatch(ctx, p.client, p.name, map[string]any{"metadata": map[string]any{"annotations": map[string]*string{key: value}}}); err != nil {
+		return fmt.Errorf("setting the annotation %s of %q: %w; once that is mended, run the same import again", key, p.name, err)
+	}
+	return nil
+}
+
+// showToProviders ends the hiding. A provider that saw an object without its status would take it for new, and provision it again.
+func (im *importer) showToProviders(ctx context.Context) error {
+	for _, binding := range im.hidden {
+		if err := binding.annotate(ctx, tenancy.ImportingAnnotation, nil); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (im *importer) place(client dynamic.ResourceInterface, archived, made *unstructured.Unstructured) {

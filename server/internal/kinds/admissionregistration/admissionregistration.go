@@ -19,8 +19,8 @@ import (
 
 // The tables of the kinds.
 var (
-	ValidatingPolicies = storage.TableOf[*v1.ValidatingAdmissionPolicy](v1.GroupName, "validatingadmissionpolicies")
-	ValidatingBindings = storage.TableOf[*v1.ValidatingAdmissionPolicyBinding](v1.GroupName, "validatingadmissionpolicybindings")
+	ValidatingPolicies = storage.Policies
+	ValidatingBindings = storage.PolicyBindings
 	MutatingPolicies   = storage.TableOf[*v1.MutatingAdmissionPolicy](v1.GroupName, "mutatingadmissionpolicies")
 	MutatingBindings   = storage.TableOf[*v1.MutatingAdmissionPolicyBinding](v1.GroupName, "mutatingadmissionpolicybindings")
 	ValidatingWebhooks = storage.TableOf[*v1.ValidatingWebhookConfiguration](v1.GroupName, "validatingwebhookconfigurations")

@@ -39,6 +39,7 @@ func ValidatingPolicyKind(data *storage.Store, index *directory.Directory) regis
 	}
 	kind.Subresources = append(kind.Subresources, status)
 	kind.Controllers = append(kind.Controllers, controller.For(data, ValidatingPolicies, typeChecking(index)))
+	kind.Warn = warnIfInherited(index)
 	kind.Columns = []registry.Column[*validating.Policy]{
 		{Name: "Validations", Count: func(policy *validating.Policy) int { return len(policy.Spec.Validations) }},
 	}
@@ -102,7 +103,7 @@ func ValidatingBindingKind(data *storage.Store) registry.API {
 			validateActions(field.NewPath("spec", "validationActions"), spec.ValidationActions)...)
 	})
 	kind.Default = func(binding *validating.PolicyBinding) { defaultMatch(binding.Spec.MatchResources) }
-	return withParamRef(kind, validating.NewValidatingAdmissionPolicyBindingAccessor, data, ValidatingPolicies, validating.NewValidatingAdmissionPolicyAccessor)
+	return withInheritance(withParamRef(kind, validating.NewValidatingAdmissionPolicyBindingAccessor, data, ValidatingPolicies, validating.NewValidatingAdmissionPolicyAccessor), data)
 }
 
 func (o operations) validateBinding(policy string, params *v1.ParamRef, match *v1.MatchResources) field.ErrorList {

@@ -12,7 +12,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -73,9 +72,7 @@ func (m *Manager) guardTotal(txn *storage.Txn, place storage.Place) error {
 	if limit == 0 || place.Collection == storage.Events {
 		return nil
 	}
-	if err := takeTurn(txn, place.Cluster); err != nil {
-		return err
-	}
+	txn.TakeTurn(turns + place.Cluster.String())
 	snapshot := m.Store.Snapshot()
 	if held := int64(snapshot.ObjectsIn(place.Cluster) - snapshot.Count(storage.Range{Prefix: storage.Events.Prefix(place.Cluster, "")})); held >= limit {
 		return apierrors.NewForbidden(place.Collection.Resource(), place.Name,
@@ -119,10 +116,7 @@ func (m *Manager) enforce(txn *storage.Txn, quota *corev1.ResourceQuota, place s
 		if m.collection(place.Cluster, quota, name) != place.Collection {
 			continue
 		}
-		// The turn is read before the count, which is then at least as new.
-		if err := takeTurn(txn, place.Cluster); err != nil {
-			return err
-		}
+		txn.TakeTurn(turns + place.Cluster.String())
 		if err := checkRoom(quota, name, place, m.count(place.Collection.Prefix(place.Cluster, countedNamespace(quota))), 1); err != nil {
 			return err
 		}
@@ -137,18 +131,6 @@ func checkRoom(quota *corev1.ResourceQuota, name corev1.ResourceName, place stor
 			fmt.Errorf("exceeded quota: %s in namespace %s limits %s to %s, with %d in use", quota.Name, quota.Namespace, name, &limit, used))
 	}
 	return nil
-}
-
-func takeTurn(txn *storage.Txn, cluster logicalcluster.Name) error {
-	key := turns + cluster.String()
-	if txn.Writes(key) {
-		return nil
-	}
-	var last int64
-	if record := txn.Get(key); record != nil {
-		last = record.Revision
-	}
-	return txn.Put(key, strconv.AppendInt(nil, last, 10), 0)
 }
 
 // dropTurn removes the turn of a workspace that has no limit left.

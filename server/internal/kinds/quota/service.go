@@ -69,9 +69,7 @@ func (m *Manager) GuardService(ctx context.Context, txn *storage.Txn, service, o
 			if _, limited := quota.Spec.Hard[name]; !limited || wanted <= 0 || hasScopes(quota) {
 				continue
 			}
-			if err := takeTurn(txn, place.Cluster); err != nil {
-				return err
-			}
+			txn.TakeTurn(turns + place.Cluster.String())
 			used, err := m.usedByServices(services.Prefix(place.Cluster, countedNamespace(quota)))
 			if err == nil {
 				err = checkRoom(quota, name, place, used.of(name), wanted)

@@ -2,6 +2,7 @@ package serviceaccount
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -16,7 +17,7 @@ import (
 )
 
 // TokenReviews describes TokenReviews, which tokens answers for every kind of bearer token.
-func (i *Issuer) TokenReviews(tokens authenticator.Token) registry.API {
+func (i *Issuer) TokenReviews(tokens authenticator.Token, rbac *authz.Authorizer) registry.API {
 	return &registry.Action[*authenticationv1.TokenReview]{
 		Resource:     authenticationv1.SchemeGroupVersion.WithResource("tokenreviews"),
 		Confidential: true,
@@ -30,6 +31,9 @@ func (i *Issuer) TokenReviews(tokens authenticator.Token) registry.API {
 			}
 			ctx = authz.WithSignIn(ctx) // of the token, and not of the reviewer
 			answer, ok, err := tokens.AuthenticateToken(authenticator.WithAudiences(ctx, audiences), review.Spec.Token)
+			if ok && rbac.CheckHome(answer.User) != nil {
+				ok, err = false, errors.New("the workspace of the service account is suspended or deleted")
+			}
 			review.Status = authenticationv1.TokenReviewStatus{Authenticated: ok}
 			switch {
 			case ok:

@@ -24,6 +24,8 @@ import (
 	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/destination"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
@@ -75,7 +77,16 @@ func (s *Destination) CanAccess(_ context.Context, caller user.Info) (bool, erro
 	if !authz.InGroupsOnMount(caller, s.workspace.Annotations[tenancy.RequiredGroupsAnnotation]) {
 		return false, nil
 	}
-	return s.mounts.access.May(s.parent, caller, "access", storage.Workspaces.Resource(), s.workspace.Name)
+	own := &directory.Cluster{Parent: s.parent, Name: s.workspace.Name, Suspended: s.workspace.Annotations[treeapi.SuspendedAnnotation]}
+	lineage := append(directory.Lineage{own}, s.mounts.directory.Lineage(s.parent)...)
+	if lineage.Retained() || authz.IsServerAdmin(caller) {
+		return !lineage.Retained(), nil
+	}
+	if may, err := s.mounts.access.May(s.parent, caller, "access", storage.Workspaces.Resource(), s.workspace.Name); !may || lineage.Broken() {
+		return false, err
+	}
+	err := authz.Suspension(lineage)
+	return err == nil, err
 }
 
 // Unusable says that warren serves nothing here itself; see [Destination.Serve].

@@ -56,7 +56,7 @@ type Mounts struct {
 func New(data *storage.Store, index *directory.Directory, access *authz.Authorizer, dialer *egress.Dialer) *Mounts {
 	m := &Mounts{store: data, directory: index, access: access, dialer: dialer,
 		targets: lru.NewWithEvictionFunc(maxTargets, func(_ lru.Key, evicted any) { evicted.(*target).close() })}
-	m.prober = &prober{store: data, pathOf: m.pathOf, examine: m.examine, now: time.Now, schedules: map[string]*schedule{}, slots: newSlots()}
+	m.prober = &prober{store: data, pathOf: index.Path, examine: m.examine, now: time.Now, schedules: map[string]*schedule{}, slots: newSlots()}
 	return m
 }
 
@@ -64,13 +64,6 @@ func New(data *storage.Store, index *directory.Directory, access *authz.Authoriz
 func (m *Mounts) Close() {
 	m.prober.running.Wait()
 	m.targets.Clear()
-}
-
-func (m *Mounts) pathOf(id logicalcluster.Name) logicalcluster.Path {
-	if cluster := m.directory.Cluster(id); cluster != nil {
-		return cluster.Path
-	}
-	return id.Path()
 }
 
 // CheckCreate decides whether the caller may create a Workspace that has a mount. The

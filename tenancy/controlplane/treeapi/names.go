@@ -1,0 +1,46 @@
+package treeapi
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/warren-gateway/warren/tenancy/storage"
+)
+
+// GroupVersion is that of all the kinds here.
+var GroupVersion = schema.GroupVersion{Group: "tenancy.warren.dev", Version: "v1alpha1"}
+
+// The tables of the kinds that are stored.
+var (
+	Quotas  = storage.TableOf[*WorkspaceQuota](GroupVersion.Group, "workspacequotas")
+	Deleted = storage.TableOf[*DeletedWorkspace](GroupVersion.Group, "deletedworkspaces")
+)
+
+const (
+	// SuspendedAnnotation on a Workspace closes its tree, and holds the reason. The server copies it to the LogicalCluster.
+	SuspendedAnnotation = "tenancy.warren.dev/suspended"
+	// ForceDeleteAnnotation makes the deletion of a tree wait for nothing inside it.
+	ForceDeleteAnnotation = "tenancy.warren.dev/force-delete"
+	// InheritAnnotation makes a ClusterRoleBinding or ValidatingAdmissionPolicyBinding hold in all descendants.
+	InheritAnnotation = "tenancy.warren.dev/inherit"
+	// RetainedAnnotation is on the LogicalCluster at the top of a tree that a DeletedWorkspace keeps. Only the server writes it.
+	RetainedAnnotation = "tenancy.warren.dev/retained"
+)
+
+// IsInherited reports whether a binding has the [InheritAnnotation].
+func IsInherited(binding metav1.Object) bool {
+	return binding.GetAnnotations()[InheritAnnotation] == "true"
+}
+
+// IsForced reports whether a workspace has the [ForceDeleteAnnotation].
+func IsForced(workspace metav1.Object) bool {
+	return workspace.GetAnnotations()[ForceDeleteAnnotation] == "true"
+}
+
+// WarnOfInheritValue is for a binding whose [InheritAnnotation] is neither "true" nor "false".
+func WarnOfInheritValue(binding metav1.Object) []string {
+	if value, set := binding.GetAnnotations()[InheritAnnotation]; set && value != "true" && value != "false" {
+		return []string{"the annotation " + InheritAnnotation + ` has no effect: its value is not "true"`}
+	}
+	return nil
+}
