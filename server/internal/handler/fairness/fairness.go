@@ -50,9 +50,13 @@ type Queue struct {
 	// seated has the turns that hold seats, oldest first. While another waits, the alarm is set for when that one is overdue.
 	seated list.List
 	alarm  *time.Timer
-	// The latest request that was not part of a flood.
-	calmTenant string
-	calmAt     time.Time
+	// calm has the latest request that was not part of a flood, and the latest of any other tenant. A flood has such requests too.
+	calm [2]arrival
+}
+
+type arrival struct {
+	tenant string
+	at     time.Time
 }
 
 // NewQueue returns a Queue of any length, as the caps on requests bound it.
@@ -123,7 +127,7 @@ func (q *Queue) Start(ctx context.Context, r Request) (started func(), err error
 
 func (q *Queue) await(ctx context.Context, r Request) (*turn, error) {
 	arrived := time.Now()
-	t, rest := q.enter(r, arrived)
+	t, besideOthers := q.enter(r, arrived)
 	if t.ready != nil {
 		q.metrics.waiting.Inc()
 		defer q.metrics.waiting.Dec()
@@ -137,31 +141,38 @@ func (q *Queue) await(ctx context.Context, r Request) (*turn, error) {
 			return t, apierrors.NewTooManyRequests("too many requests are waiting for their turn, in this workspace's tree or in the whole server; send fewer at once", retryAfterSeconds)
 		}
 	}
-	time.Sleep(rest)
+	if besideOthers && r.Open > crowd {
+		time.Sleep(restTime)
+	} else if besideOthers && t.ready == nil {
+		// Small requests that never block would run one after the other, and their flood would wait
+		// uncounted in the sockets. This lets those that are ready come in and be counted.
+		runtime.Gosched()
+	}
 	q.metrics.waits.Observe(time.Since(arrived).Seconds())
 	return t, nil
 }
 
-func (q *Queue) enter(r Request, now time.Time) (t *turn, rest time.Duration) {
+func (q *Queue) enter(r Request, now time.Time) (t *turn, besideOthers bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	t = &turn{seats: q.narrow}
-	switch {
-	case r.Open <= crowd:
-		q.calmTenant, q.calmAt = r.Tenant, now
-	case q.calmTenant != r.Tenant && now.Sub(q.calmAt) < courtesyTime:
-		t.seats, rest = q.wide, restTime
-	case r.Reads:
+	other := q.calm[0]
+	if other.tenant == r.Tenant {
+		other = q.calm[1]
+	}
+	if besideOthers = now.Sub(other.at) < courtesyTime; r.Open <= crowd {
+		q.calm = [2]arrival{{r.Tenant, now}, other}
+	} else if besideOthers || r.Reads {
 		t.seats = q.wide
 	}
 	if q.fits(t) && (len(q.all.backlog) == 0 || r.Open <= crowd && q.flooded > 0) {
 		q.seat(t)
-		return t, rest
+		return t, besideOthers
 	}
 	t.share, t.ready = q.all.join(append(slices.Clip(r.Groups), r.Tenant)), make(chan struct{})
 	t.waiting = t.share.enqueue(t)
 	q.dispatch()
-	return t, rest
+	return t, besideOthers
 }
 
 // end may be called more than once.

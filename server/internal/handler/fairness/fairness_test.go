@@ -78,18 +78,21 @@ func TestHowManyRunAtOnce(t *testing.T) {
 func TestAFloodGivesWayOnlyWhileOthersAreServed(t *testing.T) {
 	wide, narrow := max(runtime.GOMAXPROCS(0)-1, 1), seatsPerCPU*runtime.GOMAXPROCS(0)
 	for name, tc := range map[string]struct {
-		earlier string
+		earlier []string
 		pause   time.Duration
 		want    int
 	}{
-		"just after another's request": {"quiet", 0, wide},
-		"long after it":                {"quiet", courtesyTime, narrow},
-		"after its own":                {"noisy", 0, narrow},
+		"just after another's request": {[]string{"quiet"}, 0, wide},
+		"after a lull of its own too":  {[]string{"quiet", "noisy", "noisy"}, 0, wide},
+		"long after it":                {[]string{"quiet"}, courtesyTime, narrow},
+		"after its own":                {[]string{"noisy"}, 0, narrow},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				q := newQueue(t)
-				close(startLoad(t, q, Request{Tenant: tc.earlier, Open: 1}, 1).letGo)
+				for _, tenant := range tc.earlier {
+					close(startLoad(t, q, Request{Tenant: tenant, Open: 1}, 1).letGo)
+				}
 				time.Sleep(tc.pause)
 				synctest.Wait()
 				flood := startLoad(t, q, Request{Tenant: "noisy", Open: crowd + 1}, 2*narrow)
