@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
-
-	"github.com/warren-gateway/warren/tenancy/bounds"
 )
 
 // Trees governs what a parent can do to the workspaces below it, and the homes, which have no parent.
@@ -49,9 +47,13 @@ func (t *Trees) complete() error {
 // HomeLimits returns those on workspaces, objects and storage. One that is not set is the largest number.
 func HomeLimits(t Trees) (limits [3]int64, err error) {
 	for i, limit := range []struct{ flag, text string }{{"workspaces", t.HomeMaxWorkspaces}, {"objects", t.HomeMaxObjects}, {"storage", t.HomeMaxStorage}} {
-		if limits[i] = math.MaxInt64; limit.text != "" {
-			if limits[i], err = bounds.ParseAmount(limit.text); err != nil {
-				return limits, fmt.Errorf("--home-max-%s: %q %w", limit.flag, limit.text, err)
+		switch limit.text {
+		case "":
+			limits[i] = math.MaxInt64
+		case "0":
+		default:
+			if (*quantity)(&limits[i]).Set(limit.text) != nil {
+				return limits, fmt.Errorf("--home-max-%s: %q must be a whole number from 0 to 1Ei, such as 500 or 100Mi", limit.flag, limit.text)
 			}
 		}
 	}

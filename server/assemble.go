@@ -182,7 +182,7 @@ func (s *Server) assembleHandler(context.Context) error {
 	checks := registry.Checks{Admission: chain, Authorizer: authorizer.AuthorizerFunc(handler.AuthorizeCreate)}
 	c := handler.Config{
 		Options: s.options, Version: versionInfo(), Store: s.store, Directory: s.directory, Authorizer: p.kinds.Authorizer,
-		Users: s.users, Accounts: p.kinds.Issuer, Audit: s.audit, Tracing: s.tracing, Metrics: s.metrics, Admission: chain,
+		RotateToken: s.rotateAdminToken, Users: s.users, Accounts: p.kinds.Issuer, Audit: s.audit, Tracing: s.tracing, Metrics: s.metrics, Admission: chain,
 		Custom: customresource.New(p.objects, webhooks, customModels, checks), Services: proxy.NewServices(s.store, p.dialer), Mounts: p.mounts,
 	}
 	c.Options.ExternalURL, c.Services.Allow = s.externalURL(), s.options.Proxy

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/config/rootdir"
 	"github.com/warren-gateway/warren/server/internal/authn"
@@ -62,7 +63,11 @@ func readOrEmpty(path string) *clientcmdapi.Config {
 
 // publishKubeconfig writes admin.kubeconfig, now and whenever the certificate is renewed.
 func (s *Server) publishKubeconfig(context.Context) error {
-	publish := func(identity *pki.Identity) error { return writeKubeconfig(s.dir, s.adminConfig(identity)) }
+	publish := func(identity *pki.Identity) error {
+		s.credentials.Lock()
+		defer s.credentials.Unlock()
+		return writeKubeconfig(s.dir, s.adminConfig(identity))
+	}
 	if err := publish(s.certificate.Current()); err != nil {
 		return err
 	}
@@ -73,10 +78,24 @@ func (s *Server) publishKubeconfig(context.Context) error {
 	return nil
 }
 
+// rotateAdminToken puts a new token in force, and into admin.kubeconfig.
+func (s *Server) rotateAdminToken(context.Context) error {
+	s.credentials.Lock()
+	defer s.credentials.Unlock()
+	if err := s.admin.Rotate(); err != nil {
+		return fmt.Errorf("the admin's token is unchanged: %w", err)
+	}
+	klog.InfoS("The admin's token has been rotated")
+	if err := writeKubeconfig(s.dir, s.RESTConfig()); err != nil {
+		return fmt.Errorf("the new token is in force and in admin.token, but not in %s: %w", rootdir.Kubeconfig, err)
+	}
+	return nil
+}
+
 func (s *Server) adminConfig(identity *pki.Identity) *rest.Config {
 	return &rest.Config{
 		Host:        s.URL(),
-		BearerToken: s.adminToken,
+		BearerToken: s.admin.Token(),
 		TLSClientConfig: rest.TLSClientConfig{
 			CAData:     bytes.Clone(identity.TrustPEM),
 			ServerName: identity.ServerName(s.url.Hostname()),

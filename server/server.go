@@ -46,7 +46,7 @@ type Server struct {
 	dir         *rootdir.Dir
 	listener    net.Listener
 	url         *url.URL
-	adminToken  string
+	admin       *authn.Admin
 	users       *authn.Methods
 	accounts    serviceaccount.Config
 	audit       audit.Log
@@ -60,6 +60,9 @@ type Server struct {
 	parts       parts
 	handler     *handler.Handler
 	https       *serving.HTTPS
+
+	// credentials guards the files that hold the admin's token.
+	credentials sync.Mutex
 
 	// undo holds what reverses each step of the start, in the order of the steps.
 	undo      []func() error
@@ -158,10 +161,10 @@ func (s *Server) loadUsers(ctx context.Context) (err error) {
 	if s.accounts, err = serviceaccount.Load(s.options.ServiceAccounts, trust); err != nil {
 		return err
 	}
-	if s.adminToken, err = authn.AdminToken(s.dir); err != nil {
+	if s.admin, err = authn.OpenAdmin(s.dir); err != nil {
 		return err
 	}
-	if s.users, err = authn.Load(ctx, s.options, s.adminToken, s.metrics); err != nil {
+	if s.users, err = authn.Load(ctx, s.options, s.admin, s.metrics); err != nil {
 		return err
 	}
 	s.onClose(s.users.Close)

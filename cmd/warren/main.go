@@ -37,7 +37,7 @@ func newRootCommand() *cobra.Command {
 	})
 	root.SetOut(os.Stdout)
 	root.SetVersionTemplate("{{.Version}}\n")
-	addCommandsByTopic(root, "Run a server:", newStartCommand(), newTopCommand(), newSnapshotCommand(), newCompactCommand(), newMigrateCommand())
+	addCommandsByTopic(root, "Run a server:", newStartCommand(), newTopCommand(), newSnapshotCommand(), newCompactCommand(), newMigrateCommand(), newAdminCommand())
 	addCommandsByTopic(root, "Work with workspaces:", newKubeconfigCommand(), newWorkspaceCommand(), newAPICommand())
 	root.AddCommand(newVersionCommand())
 	addCompletion(root)

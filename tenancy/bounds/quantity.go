@@ -1,14 +1,14 @@
 package bounds
 
 import (
-	"k8s.io/apimachinery/pkg/api/resource"
-
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 const (

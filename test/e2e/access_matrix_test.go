@@ -352,7 +352,7 @@ var matrixRouteInSource = regexp.MustCompile(`(?:\.Path\w*\(|\.Handle\w*\(|Path 
 
 func matrixCheckServer(t *testing.T, tree matrixTree) {
 	for _, path := range matrixRouterPaths(t) {
-		if _, known := matrixServerRoutes[path]; !known && path != "/compact" && path != "/clusters" && path != "/services" {
+		if _, known := matrixServerRoutes[path]; !known && !slices.Contains([]string{"/compact", "/rotate-token", "/clusters", "/services"}, path) {
 			t.Errorf("%s is served, but has no row in matrixServerRoutes", path)
 		}
 	}
@@ -385,6 +385,7 @@ func matrixCheckServer(t *testing.T, tree matrixTree) {
 	scraper.Get(t, "/debug/pprof/").Expect(t, http.StatusForbidden)
 	accessBindRole(t, tree.server.Root(), "scraper", "cluster-admin")
 	scraper.Do(t, http.MethodPost, "/compact", nil).Expect(t, http.StatusForbidden)
+	scraper.Do(t, http.MethodPost, "/rotate-token", nil).Expect(t, http.StatusForbidden)
 	scraper.Get(t, "/snapshot").Expect(t, http.StatusForbidden)
 	scraper.Get(t, "/clusters/*/api/v1/configmaps").Expect(t, http.StatusForbidden)
 	tree.own.As("scraper").Get(t, accessMaps).Expect(t, http.StatusForbidden)

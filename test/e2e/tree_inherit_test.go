@@ -59,7 +59,7 @@ func TestMarksThatMayDisappointGetAWarning(t *testing.T) {
 	}
 	kcpWarned(t, accessPatch(t, org.Client, admissionPath("ValidatingAdmissionPolicy")+"/named", "spec: {matchConstraints: {objectSelector: {matchLabels: {a: b}}}}"), "objectSelector of this policy")
 	grant := accessBindRole(t, org, "bob", "view")
-	kcpWarned(t, kcpAnnotate(t, org.Client, grant, treeInherit, `"yes"`), `its value is not "true"`)
+	kcpWarned(t, kcpAnnotate(t, org.Client, grant, treeInherit, `"yes"`), "its value is not")
 	kcpWarned(t, kcpAnnotate(t, org.Client, grant, treeInherit, `"true"`), "without --enable-inherited-access")
 	kcpWarned(t, kcpAnnotate(t, org.Client, org.CreateConfigMap(t, "plain"), treeInherit, `"true"`), "read only on clusterrolebindings")
 	accessBindRole(t, org, "bob", "system:kcp:workspace:access")

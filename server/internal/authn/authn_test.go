@@ -75,13 +75,9 @@ func TestABadLineIsNamedWithoutItsToken(t *testing.T) {
 }
 
 func TestRequestsAreKnownByTheirToken(t *testing.T) {
-	users := Tokens{hash("t1"): {Name: "ann", Groups: []string{"dev"}}}
-	all, err := users.withAdmin("t0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	methods := &Methods{}
-	methods.users.Store(&all)
+	methods := &Methods{admin: &Admin{}}
+	methods.admin.token.Store(new("t0"))
+	methods.users.Store(&Tokens{hash("t1"): {Name: "ann", Groups: []string{"dev"}}})
 	methods.issuers.Store(new([]*issuer))
 	noAccounts := authenticator.TokenFunc(methods.authenticateByIssuer)
 	for header, want := range map[string]user.Info{
@@ -100,8 +96,12 @@ func TestRequestsAreKnownByTheirToken(t *testing.T) {
 			t.Errorf("%q is %v, want %v", header, got, want)
 		}
 	}
-	if _, err := users.withAdmin("t1"); err == nil {
-		t.Error("a user was given the admin's token")
+	file := filepath.Join(t.TempDir(), "tokens.csv")
+	if err := os.WriteFile(file, []byte("t0,bob,2\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := methods.loadUsers(file); err == nil || !strings.Contains(err.Error(), `"bob"`) {
+		t.Errorf("a user was given the admin's token: %v", err)
 	}
 }
 
@@ -114,7 +114,7 @@ func TestAnEmptiedAdminTokenIsAnError(t *testing.T) {
 	if err := dir.WriteFile(adminTokenFile, []byte("\n")); err != nil {
 		t.Fatal(err)
 	}
-	if token, err := AdminToken(dir); err == nil || !strings.Contains(err.Error(), adminTokenFile) {
-		t.Errorf("got %q, %v; want an error that names the file", token, err)
+	if _, err := OpenAdmin(dir); err == nil || !strings.Contains(err.Error(), adminTokenFile) {
+		t.Errorf("got %v; want an error that names the file", err)
 	}
 }

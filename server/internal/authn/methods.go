@@ -30,6 +30,7 @@ import (
 
 // Methods are the ways to sign in that need no storage: all but service accounts.
 type Methods struct {
+	admin        *Admin
 	users        atomic.Pointer[Tokens]
 	issuers      atomic.Pointer[[]*issuer]
 	opened       atomic.Pointer[[]string]
@@ -47,15 +48,15 @@ type Methods struct {
 }
 
 // Load reads the files that the options name, and follows their changes until Close. ctx bounds only the first reading.
-func Load(ctx context.Context, options config.Options, adminToken string, registry prometheus.Registerer) (*Methods, error) {
-	m := &Methods{audiences: options.APIAudiences, broken: promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{
+func Load(ctx context.Context, options config.Options, admin *Admin, registry prometheus.Registerer) (*Methods, error) {
+	m := &Methods{admin: admin, audiences: options.APIAudiences, broken: promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{
 		Name: "warren_file_unusable", Help: "1 while a changed file cannot be used, and an older version is in force.",
 	}, []string{"flag"})}
 	m.life, m.stop = context.WithCancel(context.Background())
-	m.users.Store(&Tokens{hash(adminToken): admin})
+	m.users.Store(&Tokens{})
 	m.issuers.Store(new([]*issuer))
 	m.opened.Store(new([]string))
-	err := m.watch(ctx, "token-auth-file", options.TokenAuthFile, func(context.Context) error { return m.loadUsers(options.TokenAuthFile, adminToken) })
+	err := m.watch(ctx, "token-auth-file", options.TokenAuthFile, func(context.Context) error { return m.loadUsers(options.TokenAuthFile) })
 	if err == nil {
 		err = m.loadCertificates(options.Authentication)
 	}
@@ -82,10 +83,10 @@ func Load(ctx context.Context, options config.Options, adminToken string, regist
 	return m, nil
 }
 
-func (m *Methods) loadUsers(path, adminToken string) error {
+func (m *Methods) loadUsers(path string) error {
 	users, err := readTokenFile(path)
-	if err == nil {
-		users, err = users.withAdmin(adminToken)
+	if owner := users[hash(m.admin.Token())]; owner != nil {
+		return fmt.Errorf("--token-auth-file gives the admin's token to user %q", owner.Name)
 	}
 	if err == nil {
 		m.users.Store(&users)
@@ -93,7 +94,7 @@ func (m *Methods) loadUsers(path, adminToken string) error {
 	return err
 }
 
-// authenticateUser knows the admin and the token file. A request that stays open ends when its line is removed or changed.
+// authenticateUser knows the token file. A request that stays open ends when its line is removed or changed.
 func (m *Methods) authenticateUser(ctx context.Context, token string) (*authenticator.Response, bool, error) {
 	key := hash(token)
 	owner := (*m.users.Load())[key]
@@ -125,7 +126,7 @@ func (m *Methods) AskForCertificates(server *tls.Config) {
 
 // Tokens knows every kind of bearer token, given what knows those of service accounts.
 func (m *Methods) Tokens(accounts authenticator.Token) authenticator.Token {
-	all := tokenunion.New(authenticator.TokenFunc(m.authenticateUser), authenticator.TokenFunc(m.authenticateByIssuer))
+	all := tokenunion.New(m.admin, authenticator.TokenFunc(m.authenticateUser), authenticator.TokenFunc(m.authenticateByIssuer))
 	people := authenticator.TokenFunc(func(ctx context.Context, token string) (*authenticator.Response, bool, error) {
 		return withoutWorkspace(all.AuthenticateToken(ctx, token))
 	})

@@ -51,7 +51,11 @@ func (h *Handler) router() *mux.Router {
 	router.PathPrefix(profilesPath).Handler(guarded(h.requireGrantInRoot, serveProfile))
 	router.Path(topPath).Handler(guarded(requireServerAdmin("see the top workspaces"), h.requests.ServeTop))
 	router.Path(snapshotPath).Handler(guarded(requireServerAdmin("take a snapshot"), h.serveSnapshot))
-	router.Path(compactPath).Handler(chain(append(h.front(), refusing(requireServerAdmin("compact the database"))), h.serveCompact))
+	posted := func(deed string, serve http.HandlerFunc) http.Handler {
+		return chain(append(h.front(), refusing(requireServerAdmin(deed)), refusing(postOnly)), serve)
+	}
+	router.Path(compactPath).Handler(posted("compact the database", h.serveCompact))
+	router.Path(rotatePath).Handler(posted("rotate the admin's token", h.serveRotate))
 	return router
 }
 

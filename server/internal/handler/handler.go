@@ -43,6 +43,8 @@ type Config struct {
 	Authorizer *authz.Authorizer
 	// Snapshot reads the embedded etcd's database. It is nil for a replica.
 	Snapshot func(context.Context) (io.ReadCloser, error)
+	// RotateToken replaces the admin's.
+	RotateToken func(context.Context) error
 
 	Users    *authn.Methods
 	Accounts *serviceaccount.Issuer

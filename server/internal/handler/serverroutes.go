@@ -8,6 +8,7 @@ import (
 	"runtime/pprof"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -23,12 +24,21 @@ const (
 	profilesPath = "/debug/pprof/"
 	topPath      = "/debug/top"
 	compactPath  = "/compact"
+	rotatePath   = "/rotate-token"
 	snapshotPath = "/snapshot"
 )
 
 func readOnly(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		return status.MethodNotAllowed(r.Method, r.URL.Path, http.MethodGet, http.MethodHead)
+	}
+	next.ServeHTTP(w, r)
+	return nil
+}
+
+func postOnly(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	if storage.Unpin(r.Context()); r.Method != http.MethodPost {
+		return status.MethodNotAllowed(r.Method, r.URL.Path, http.MethodPost)
 	}
 	next.ServeHTTP(w, r)
 	return nil
@@ -93,14 +103,19 @@ func (h *Handler) serveSnapshot(w http.ResponseWriter, r *http.Request) {
 
 // serveCompact frees the space of all past revisions, and answers with the database's size before and after.
 func (h *Handler) serveCompact(w http.ResponseWriter, r *http.Request) {
-	if storage.Unpin(r.Context()); r.Method != http.MethodPost {
-		status.Write(w, r, status.MethodNotAllowed(r.Method, r.URL.Path, http.MethodPost))
-		return
-	}
 	before, after, err := h.Store.Reclaim(r.Context())
 	if err != nil {
 		status.Write(w, r, err)
 		return
 	}
 	responsewriters.WriteRawJSON(http.StatusOK, map[string]int64{"bytesBefore": before, "bytesAfter": after}, w)
+}
+
+// serveRotate does not answer with the new token, or whoever had stolen the old one could keep ahead of its owner.
+func (h *Handler) serveRotate(w http.ResponseWriter, r *http.Request) {
+	if err := h.RotateToken(r.Context()); err != nil {
+		status.Write(w, r, apierrors.NewInternalError(err))
+		return
+	}
+	w.WriteHeader(http.StatusNoContent)
 }

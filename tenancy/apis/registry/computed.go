@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
@@ -46,7 +47,10 @@ func (s computedStore[T]) compute(ctx context.Context, names Names, take func(T)
 	if tenancy.AddressFrom(ctx).Service != tenancy.WorkspaceService {
 		return status.Unsupported("%s are served only at a workspace's own URL", s.kind.Resource.Resource)
 	}
-	return s.kind.Compute(ctx, names, take)
+	return s.kind.Compute(ctx, names, func(object T) bool {
+		tenancy.Annotate(object, logicalcluster.AnnotationKey, tenancy.ClusterFrom(ctx).String())
+		return take(object)
+	})
 }
 
 func (s computedStore[T]) Get(ctx context.Context, name string, _ *metav1.GetOptions) (found runtime.Object, err error) {
