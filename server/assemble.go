@@ -130,7 +130,7 @@ func (s *Server) assembleKinds(ctx context.Context) error {
 		Trees: &tree.Manager{Store: data, Directory: index, Authorizer: rbac, ExternalURL: s.externalURL()},
 	}
 	p.objects = objectstore.Shared{
-		Store: data, StandIn: index.StandIn, Logger: index.Logger,
+		Store: data, StandIn: index.StandIn, CheckRoom: p.limiter.Check, Logger: index.Logger,
 		GuardCreate: func(txn *storage.Txn, place storage.Place) error {
 			if err := index.GuardCreate(txn, place); err != nil {
 				return err
@@ -177,7 +177,7 @@ func (s *Server) assembleHandler(context.Context) error {
 		Store: s.store, Directory: s.directory, Webhooks: webhooks, RBAC: p.kinds.Authorizer, Options: s.options.Admission,
 		Catalog: p.catalog, Structure: structure, MetaModels: customModels,
 	})
-	chain := admission.Chain{Shared: p.objects, Rules: rules, CheckRoom: p.limiter.Check}
+	chain := admission.Chain{Shared: p.objects, Rules: rules}
 	p.kinds.Workspaces.Admit = chain.AdmitWorkspace
 	checks := registry.Checks{Admission: chain, Authorizer: authorizer.AuthorizerFunc(handler.AuthorizeCreate)}
 	c := handler.Config{

@@ -134,7 +134,9 @@ func newResumeCommand() *cobra.Command {
 		func(ctx context.Context, client *trees.Client, args []string) (*tenancyv1alpha1.Workspace, error) {
 			return client.Suspend(ctx, args[0], "")
 		},
-		func(*tenancyv1alpha1.Workspace) [][]string { return sentence("Resumed %s.", command.Flags().Arg(0)) })
+		func(*tenancyv1alpha1.Workspace) [][]string {
+			return sentence("Resumed %s, unless a workspace above it is suspended.", command.Flags().Arg(0))
+		})
 }
 
 func newUndeleteCommand() *cobra.Command {

@@ -134,3 +134,16 @@ func TestAKeptTreeIsPurgedWhenItsTimeIsUpOrItsParentGoes(t *testing.T) {
 	root.Await(t, treeDeleted+"/"+org.ID, http.StatusNotFound)
 	marketExpectList(t, s.At("/clusters/*"), "/apis/core.kcp.io/v1alpha1/logicalclusters", "root/cluster")
 }
+
+func TestAWorkspaceIsKeptOnceItsOwnFinalizersAreGone(t *testing.T) {
+	t.Parallel()
+	org := treeServer(t).NewTenant(t)
+	team := org.NewWorkspace(t, "team")
+	accessPatch(t, org.Client, treeChild("team"), "metadata: {finalizers: [example.com/hold]}").Expect(t, http.StatusOK)
+	accessDelete(t, org.Client, treeChild("team"))
+	apiEqual(t, "the phase", org.Get(t, treeChild("team")).Field(t, "status", "phase"), "Deleting")
+	accessPatch(t, org.Client, treeChild("team"), "metadata: {finalizers: null}").Expect(t, http.StatusOK)
+	org.Await(t, treeDeleted+"/"+team.ID, http.StatusOK)
+	treeUndelete(t, org, team.ID).Expect(t, http.StatusCreated)
+	apiEqual(t, "the phase", org.Get(t, treeChild("team")).Field(t, "status", "phase"), "Ready")
+}

@@ -144,3 +144,15 @@ func TestPeopleFindOnlyWhatIsOpenToThem(t *testing.T) {
 	apiEqual(t, "alice's while suspended", paths(s.Root().As("alice")), "root")
 	apiEqual(t, "bob's exports while suspended", treeField(t, s.Root().As("bob").Get(t, treeAvailable), "spec", "name"), "")
 }
+
+func TestAnInheritedPolicyJudgesADescendantsRules(t *testing.T) {
+	t.Parallel()
+	org := treeServer(t).NewTenant(t)
+	team, rule := treeTeam(t, org, "team"), admissionRule("admissionregistration.k8s.io", "v1", "validatingadmissionpolicies")
+	const refuseAll, policies = `validations: [{expression: "false", message: not here}]`, "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
+	treePolicy(t, org, "no-policies", rule, refuseAll, "")
+	own := accessObject("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy", "own", "spec: {matchConstraints: {resourceRules: ["+rule+"]}, "+refuseAll+"}")
+	apiRefused(t, team.Do(t, http.MethodPost, policies, own), http.StatusUnprocessableEntity, "not here")
+	org.Create(t, policies, own)
+	kcpWarned(t, treePolicy(t, org, "no-bindings", admissionRule("apis.kcp.io", "v1alpha2", "apibindings"), refuseAll, ""), "a type of their own")
+}

@@ -161,3 +161,21 @@ func TestMoreWorkspacesBuyATeamNoLargerShareOfWatches(t *testing.T) {
 	defer answer.Body.Close()
 	apiEqual(t, "the answer to its sibling", answer.StatusCode, http.StatusOK)
 }
+
+func TestAWriteThatAlwaysFitsCannotBeFilled(t *testing.T) {
+	t.Parallel()
+	org := treeServer(t).NewTenant(t)
+	team := treeTeam(t, org, "team")
+	team.NewWorkspace(t, "child")
+	org.Create(t, treeQuotas, treeQuota("small", "hard: {storage: 20Ki}"))
+	var ballast strings.Builder
+	for i := range 100 {
+		fmt.Fprintf(&ballast, `"f:%0900d": {}, `, i)
+	}
+	before := treeUsed(t, org, "team", "storage")
+	accessPatch(t, team.Client, treeChild("child"), fmt.Sprintf(`metadata: {annotations: {%s: "false"}, managedFields: [{manager: m, operation: Update, `+
+		`apiVersion: tenancy.kcp.io/v1alpha1, fieldsType: FieldsV1, fieldsV1: {"f:metadata": {"f:labels": {%s}}}}]}`, treeForce, ballast.String())).Expect(t, http.StatusOK)
+	if grown := treeUsed(t, org, "team", "storage") - before; grown > 1024 {
+		t.Errorf("the tree has grown by %d bytes", grown)
+	}
+}

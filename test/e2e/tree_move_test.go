@@ -193,7 +193,7 @@ func TestTheCommandsForTrees(t *testing.T) {
 	apiEqual(t, "the tree", paths("workspace", "tree"), "root, , :hidden, :hidden:shared, :web")
 	apiEqual(t, "a part of it", paths("workspace", "tree", first.Path), ":web")
 	wantText(t, run(0, "api", "list"), first.Path, "widgets", "Widget.market.dev")
-	wantText(t, run(1, "workspace", "tree", "root:missing"), "does not exist, or you have no access")
+	wantText(t, run(1, "workspace", "tree", "root:missing"), "does not exist or is suspended, or you have no access")
 	wantText(t, run(1, "workspace", "list", "-o", "yaml"), "the only format is json")
 
 	run(0, "workspace", "suspend", first.Path, "--reason", "left\x1b[2J")
@@ -209,4 +209,13 @@ func TestTheCommandsForTrees(t *testing.T) {
 	wantText(t, run(1, "workspace", "undelete", first.Path), "choose one with --id", first.ID)
 	run(0, "workspace", "undelete", first.Path, "--id", first.ID)
 	wantText(t, run(0, "workspace", "move", first.Path, team.Path+":shop", "-o", "json"), `"cluster": "`+first.ID+`"`)
+}
+
+func TestARenameWarnsThatANamedQuotaStaysBehind(t *testing.T) {
+	t.Parallel()
+	org := shared.Server(t).NewTenant(t)
+	org.NewWorkspace(t, "web")
+	org.Create(t, treeQuotas, treeQuota("web", "workspaceNames: [web], hard: {objects: 100}"))
+	kcpWarned(t, treeMove(t, org, "web", org.Path+":shop").Expect(t, http.StatusCreated), "its limits change")
+	apiEqual(t, "what rules were shown", org.Get(t, treeChild("shop")).Field(t, "metadata", "annotations", "tenancy.warren.dev/moving-to"), "")
 }

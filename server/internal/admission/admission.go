@@ -14,15 +14,12 @@ import (
 	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/bounds"
 	"github.com/warren-gateway/warren/tenancy/status"
-	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 // Chain is the admission of one server.
 type Chain struct {
 	objectstore.Shared
 	Rules *Rules
-	// CheckRoom gives the refusal that a transaction would get from the limits of its tree.
-	CheckRoom func(*storage.Txn) error
 }
 
 var (

@@ -34,7 +34,7 @@ const (
 	growthOfPolicies = 500
 )
 
-// exemptGroups pass no tenant's rules, so that a broken rule can always be
+// exemptGroups pass none of a workspace's own rules, so that a broken rule can always be
 // removed, and whoever is to do that can still be authenticated and authorized.
 var exemptGroups = []string{admissionregistrationv1.GroupName, authenticationv1.GroupName, authorizationv1.GroupName}
 
@@ -58,6 +58,7 @@ type Sources struct {
 type Rules struct {
 	Sources
 	mutating, validating []stage
+	inherited            stage
 	converters           *lru.Cache[cachedConverter]
 	schemas              *lru.Cache[paramSchema]
 	structures           *lru.Cache[managedfields.TypeConverter]
@@ -78,6 +79,7 @@ func NewRules(sources Sources) *Rules {
 		converters: lru.New[cachedConverter](cacheBytes),
 		schemas:    lru.New[paramSchema](cacheBytes),
 		structures: lru.New[managedfields.TypeConverter](cacheBytes),
+		inherited:  inherited(validations),
 		mutating:   []stage{mutations.own, mutations.providers, mutators.own, mutators.providers},
 		validating: []stage{inherited(validations), validations.own, validations.providers, validators.own, validators.providers},
 	}

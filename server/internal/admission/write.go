@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -40,7 +41,9 @@ func throughExport(ctx context.Context) bool {
 
 // checks returns those of some stages that have work to do.
 func (w write) checks(stages []stage) ([]check, error) {
-	if w.exit == withdrawal || slices.Contains(exemptGroups, w.GetResource().Group) {
+	if w.GetResource().Group == admissionregistrationv1.GroupName && !w.mutating {
+		stages = []stage{w.at.inherited} // an ancestor's broken rule is removed in the ancestor
+	} else if w.exit == withdrawal || slices.Contains(exemptGroups, w.GetResource().Group) {
 		return nil, nil
 	}
 	var checks []check

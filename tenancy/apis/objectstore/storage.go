@@ -33,6 +33,8 @@ type Shared struct {
 	// GuardCreate, if set, may refuse a new object, and adds to the transaction
 	// whatever must still hold when it is written.
 	GuardCreate func(txn *storage.Txn, place storage.Place) error
+	// CheckRoom, if set, gives the refusal that the limits on a tree have for a transaction.
+	CheckRoom func(txn *storage.Txn) error
 	// StandIn, if set, fills an empty object with what is known of an unreadable record.
 	StandIn func(record *storage.Record, object metav1.Object)
 	// Logger names the object at a key. Only a Storage that CallsWebhook needs it.

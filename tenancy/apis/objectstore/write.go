@@ -79,7 +79,7 @@ func (s *Storage) put(ctx context.Context, txn *storage.Txn, t location, object,
 	}
 	value, noRoom, err := encode()
 	// Freeing space and taking back a grant always fit. But a client can fill the managedFields, so those get no reserve.
-	if err == nil && reserve == storage.ForRelease && (noRoom != nil || len(value) > storage.MaxValueBytes) {
+	if err == nil && reserve == storage.ForRelease && (noRoom != nil || !s.fits(t.key, value)) {
 		object.(metav1.Object).SetManagedFields(old.(metav1.Object).GetManagedFields())
 		value, _, err = encode()
 	}
@@ -98,6 +98,12 @@ func (s *Storage) put(ctx context.Context, txn *storage.Txn, t location, object,
 		}
 	}
 	return s.readBack(t.cluster, value, txn.Get(t.key))
+}
+
+// fits reports whether a value could be stored without a reserve.
+func (s *Storage) fits(key string, value []byte) bool {
+	trial := s.Store.Begin()
+	return len(value) <= storage.MaxValueBytes && (s.CheckRoom == nil || trial.Put(key, value, 0) == nil && s.CheckRoom(trial) == nil)
 }
 
 func losesFinalizers(object, old runtime.Object) bool {

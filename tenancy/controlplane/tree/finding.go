@@ -64,8 +64,12 @@ func (m *Manager) accessible(ctx context.Context, names registry.Names, take fun
 		} else if !enters {
 			continue
 		}
-		path := m.Directory.Path(id)
-		found := &treeapi.AccessibleWorkspace{Spec: treeapi.AccessibleWorkspaceSpec{Path: path.String(), URL: m.ExternalURL + path.RequestPath(), Phase: string(cluster.Phase)}}
+		lineage, phase := m.Directory.Lineage(id), string(cluster.Phase)
+		if lineage.Suspended() != nil { // which only a server admin is shown
+			phase = "Suspended"
+		}
+		path := lineage.Path()
+		found := &treeapi.AccessibleWorkspace{Spec: treeapi.AccessibleWorkspaceSpec{Path: path.String(), URL: m.ExternalURL + path.RequestPath(), Phase: phase}}
 		if found.Name = id.String(); !take(found) {
 			break
 		}

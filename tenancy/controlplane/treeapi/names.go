@@ -23,6 +23,8 @@ const (
 	ForceDeleteAnnotation = "tenancy.warren.dev/force-delete"
 	// InheritAnnotation makes a ClusterRoleBinding or ValidatingAdmissionPolicyBinding hold in all descendants.
 	InheritAnnotation = "tenancy.warren.dev/inherit"
+	// MovingFromAnnotation and MovingToAnnotation show admission rules the paths of a Workspace that is being moved. They are not stored.
+	MovingFromAnnotation, MovingToAnnotation = "tenancy.warren.dev/moving-from", "tenancy.warren.dev/moving-to"
 	// RetainedAnnotation is on the LogicalCluster at the top of a tree that a DeletedWorkspace keeps. Only the server writes it.
 	RetainedAnnotation = "tenancy.warren.dev/retained"
 )

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
@@ -110,10 +111,19 @@ func (m *Manager) move(ctx context.Context, txn *storage.Txn, name string, to lo
 	if moved.Name = newName; target[0].ID != from[0].ID {
 		moved.OwnerReferences = nil // they stay behind, and it would be collected as garbage
 	}
-	if err := m.Admit(ctx, from[0].ID, nil, old); err != nil {
+	shown := func(workspace *tenancyv1alpha1.Workspace) *tenancyv1alpha1.Workspace {
+		workspace = workspace.DeepCopy()
+		tenancy.Annotate(workspace, treeapi.MovingFromAnnotation, from.Path().Join(name).String())
+		tenancy.Annotate(workspace, treeapi.MovingToAnnotation, target.Path().Join(newName).String())
+		return workspace
+	}
+	if err := m.Admit(ctx, from[0].ID, nil, shown(old)); err != nil {
 		return none, err
 	}
-	return m.place(ctx, txn, target, moved, self, storage.Workspaces.Key(from[0].ID, "", name))
+	if target[0].ID == from[0].ID && !slices.Equal(m.Directory.Quotas(from[0], name), m.Directory.Quotas(from[0], newName)) {
+		warning.AddWarning(ctx, "", "a WorkspaceQuota names this workspace by its old name or its new one, so its limits change")
+	}
+	return m.place(ctx, txn, target, moved, self, storage.Workspaces.Key(from[0].ID, "", name), shown)
 }
 
 func cannotMove(name, why string, args ...any) error {

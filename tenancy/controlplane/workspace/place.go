@@ -35,8 +35,9 @@ const (
 )
 
 // place gives an existing tree a Workspace in a parent. former is the key of the one that it had, if any.
+// forRules makes the copy that the parent's rules see.
 func (m *Manager) place(ctx context.Context, txn *storage.Txn, parent directory.Lineage, workspace *tenancyv1alpha1.Workspace,
-	self *corev1alpha1.LogicalCluster, former string,
+	self *corev1alpha1.LogicalCluster, former string, forRules func(*tenancyv1alpha1.Workspace) *tenancyv1alpha1.Workspace,
 ) (none treeapi.Placement, _ error) {
 	id, path := logicalcluster.Name(workspace.Spec.Cluster), parent.Path().Join(workspace.Name)
 	at := storage.Place{Collection: storage.Workspaces.Collection, Cluster: parent[0].ID, Name: workspace.Name}
@@ -55,7 +56,7 @@ func (m *Manager) place(ctx context.Context, txn *storage.Txn, parent directory.
 	if err := guard(txn, at); err != nil {
 		return none, err
 	}
-	if err := m.Admit(ctx, at.Cluster, workspace.DeepCopy(), nil); err != nil {
+	if err := m.Admit(ctx, at.Cluster, forRules(workspace), nil); err != nil {
 		return none, err
 	}
 	txn.Then(func(ctx context.Context) error {

@@ -79,8 +79,11 @@ func (m *Manager) reconcile(txn *storage.Txn, parent logicalcluster.Name, worksp
 
 func reflectStatus(workspace *tenancyv1alpha1.Workspace, self *corev1alpha1.LogicalCluster) {
 	workspace.Spec.URL, workspace.Status.Phase = self.Status.URL, self.Status.Phase
+	if workspace.DeletionTimestamp != nil && self.DeletionTimestamp == nil { // it is to be kept, once its own finalizers are gone
+		workspace.Status.Phase = corev1alpha1.LogicalClusterPhaseDeleting
+	}
 	workspace.Status.Initializers, workspace.Status.Terminators = self.Status.Initializers, self.Status.Terminators
-	metav1.SetMetaDataLabel(&workspace.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, string(self.Status.Phase))
+	metav1.SetMetaDataLabel(&workspace.ObjectMeta, tenancyv1alpha1.WorkspacePhaseLabel, string(workspace.Status.Phase))
 	conditions.MarkTrue(workspace, tenancyv1alpha1.WorkspaceScheduled)
 	if pending := self.Status.Initializers; len(pending) > 0 {
 		conditions.MarkFalse(workspace, tenancyv1alpha1.WorkspaceInitialized, tenancyv1alpha1.WorkspaceInitializedInitializerExists,

@@ -158,5 +158,5 @@ func (m *Manager) undelete(ctx context.Context, txn *storage.Txn, name string) (
 	}
 	txn.Exempt() // it has counted against the limits all along
 	txn.Delete(treeapi.Deleted.Key(parent[0].ID, "", name))
-	return m.place(ctx, txn, parent, workspace, self, "")
+	return m.place(ctx, txn, parent, workspace, self, "", (*tenancyv1alpha1.Workspace).DeepCopy)
 }

@@ -66,7 +66,8 @@ func (c *Client) Undelete(ctx context.Context, path, id string) (none treeapi.Pl
 	}
 	switch len(deleted) {
 	case 0:
-		return none, fmt.Errorf("%s keeps no such deleted workspace: it was never there or has been purged, or the server has no --deleted-workspace-retention", parent)
+		return none, fmt.Errorf("%s keeps no such deleted workspace: it was never there, has been purged or still waits for a finalizer, "+
+			"or the server has no --deleted-workspace-retention", parent)
 	case 1:
 		back, err := post(ctx, c, c.request(http.MethodPost, parent, treesAt, "deletedworkspaces", deleted[0].Name, "undelete"), treeapi.Undelete{})
 		return back.Status, err

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	deletedState, mountState = "Deleted", "Mount"
+	deletedState, mountState, suspendedState = "Deleted", "Mount", "Suspended"
 	// readers is how many workspaces are read at once.
 	readers = 8
 )
@@ -59,7 +59,7 @@ func (c *Client) Tree(ctx context.Context, path string) ([]Node, error) {
 		all, err = c.addAccessible(ctx, top, all)
 	}
 	if err == nil && len(all) == 0 {
-		err = fmt.Errorf("workspace %s does not exist, or you have no access to it or to any below it", path)
+		err = fmt.Errorf("workspace %s does not exist or is suspended, or you have no access to it or to any below it", path)
 	}
 	slices.SortStableFunc(all, func(a, b Node) int { return comparePaths(a.Path, b.Path) })
 	return all, err
@@ -101,6 +101,11 @@ func (c *Client) descend(ctx context.Context, level []Node) (all []Node, skipped
 				path, err := parse(node.Path)
 				if err == nil && node.mayHaveChildren() {
 					children[i], err = c.children(ctx, path)
+				}
+				for j := range children[i] {
+					if child := &children[i][j]; node.State == suspendedState && child.State != deletedState {
+						child.State = suspendedState
+					}
 				}
 				if refusals[i] = apierrors.IsForbidden(err); refusals[i] {
 					return nil
@@ -155,7 +160,7 @@ func nodeOf(parent logicalcluster.Path, workspace tenancyv1alpha1.Workspace) Nod
 	case workspace.Spec.Mount != nil:
 		node.State = mountState
 	case node.Reason != "" && workspace.DeletionTimestamp == nil:
-		node.State = "Suspended"
+		node.State = suspendedState
 	}
 	return node
 }

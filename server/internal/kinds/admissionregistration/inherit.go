@@ -34,7 +34,7 @@ func withInheritance(kind *registry.Kind[*validating.PolicyBinding], data *stora
 		}
 		warnings := warnOfSelectors("this binding", binding.Spec.MatchResources)
 		if policy, _ := ValidatingPolicies.Get(data, tenancy.ClusterFrom(ctx), "", binding.Spec.PolicyName); policy != nil { // a warning can do without
-			warnings = append(warnings, warnOfSelectors("its policy", policy.Spec.MatchConstraints)...)
+			warnings = slices.Concat(warnings, warnOfSelectors("its policy", policy.Spec.MatchConstraints), warnOfTypes(policy))
 		}
 		return warnings
 	}
@@ -46,11 +46,21 @@ func warnIfInherited(index *directory.Directory) func(ctx context.Context, polic
 	return func(ctx context.Context, policy, _ *validating.Policy) []string {
 		for record := range storage.Prefetched(index.Passed(tenancy.ClusterFrom(ctx), ValidatingBindings.Collection)) {
 			if binding, _ := ValidatingBindings.Decode(record); binding != nil && binding.Spec.PolicyName == policy.Name { // a warning can do without
-				return warnOfSelectors("this policy", policy.Spec.MatchConstraints)
+				return append(warnOfSelectors("this policy", policy.Spec.MatchConstraints), warnOfTypes(policy)...)
 			}
 		}
 		return nil
 	}
+}
+
+// warnOfTypes is for a policy on APIBindings, which the server also makes for a workspace's type.
+func warnOfTypes(policy *validating.Policy) []string {
+	if match := policy.Spec.MatchConstraints; match == nil || !slices.ContainsFunc(match.ResourceRules, func(rule v1.NamedRuleWithOperations) bool {
+		return slices.Contains(rule.Resources, storage.Bindings.Resource().Resource)
+	}) {
+		return nil
+	}
+	return []string{"the default bindings of a workspace's type pass no policy, so tenants below can bind through a type of their own, unless a policy limits spec.type of workspaces"}
 }
 
 func warnOfSelectors(holder string, match *v1.MatchResources) (warnings []string) {
