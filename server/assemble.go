@@ -22,6 +22,7 @@ import (
 	"github.com/warren-gateway/warren/server/internal/kinds/quota"
 	"github.com/warren-gateway/warren/server/internal/kinds/serviceaccount"
 	"github.com/warren-gateway/warren/server/internal/proxy"
+	"github.com/warren-gateway/warren/server/internal/proxy/action"
 	"github.com/warren-gateway/warren/server/internal/proxy/egress"
 	"github.com/warren-gateway/warren/server/internal/proxy/mount"
 	"github.com/warren-gateway/warren/server/internal/telemetry"
@@ -130,7 +131,7 @@ func (s *Server) assembleKinds(ctx context.Context) error {
 		Trees: &tree.Manager{Store: data, Directory: index, Authorizer: rbac, ExternalURL: s.externalURL()},
 	}
 	p.objects = objectstore.Shared{
-		Store: data, StandIn: index.StandIn, CheckRoom: p.limiter.Check, Logger: index.Logger,
+		Store: data, StandIn: index.StandIn, CheckRoom: p.limiter.Check, PathOf: index.Path, Logger: index.Logger,
 		GuardCreate: func(txn *storage.Txn, place storage.Place) error {
 			if err := index.GuardCreate(txn, place); err != nil {
 				return err
@@ -178,14 +179,15 @@ func (s *Server) assembleHandler(context.Context) error {
 		Catalog: p.catalog, Structure: structure, MetaModels: customModels,
 	})
 	chain := admission.Chain{Shared: p.objects, Rules: rules}
-	p.kinds.Workspaces.Admit = chain.AdmitWorkspace
+	p.kinds.Workspaces.Admit, p.kinds.Exports.Convert = chain.AdmitWorkspace, rules.ToStorageVersion
 	checks := registry.Checks{Admission: chain, Authorizer: authorizer.AuthorizerFunc(handler.AuthorizeCreate)}
 	c := handler.Config{
 		Options: s.options, Version: versionInfo(), Store: s.store, Directory: s.directory, Authorizer: p.kinds.Authorizer,
 		RotateToken: s.rotateAdminToken, Users: s.users, Accounts: p.kinds.Issuer, Audit: s.audit, Tracing: s.tracing, Metrics: s.metrics, Admission: chain,
 		Custom: customresource.New(p.objects, webhooks, customModels, checks), Services: proxy.NewServices(s.store, p.dialer), Mounts: p.mounts,
+		Actions: action.New(s.store, s.directory, p.dialer),
 	}
-	c.Options.ExternalURL, c.Services.Allow = s.externalURL(), s.options.Proxy
+	c.Options.ExternalURL, c.Services.Allow, c.Actions.Allow = s.externalURL(), s.options.Proxy, s.options.Proxy
 	s.onClose(c.Services.Close)
 	if embedded, ok := s.backend.(*etcd.Embedded); ok {
 		c.Snapshot = embedded.Snapshot
@@ -206,6 +208,7 @@ func (s *Server) startControllers(context.Context) error {
 	cleaner := cleanup.New(s.store, s.directory, s.handler)
 	all := slices.Concat(p.catalog.Controllers(), p.mounts.Controllers(), cleaner.Controllers(), p.pins.Controllers())
 	runner := controller.NewRunner(s.store, s.directory.Logger, s.metrics)
+	runner.OnlyStatus = s.directory.OnlyStatus
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { s.store.Lead(ctx, func(term context.Context) { runner.Run(term, all...) }) })

@@ -10,6 +10,7 @@ package tenancy
 
 import (
 	"context"
+	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
@@ -31,6 +32,8 @@ const (
 	OlderInactiveAnnotation = "internal.kcp.io/inactive"
 	// ImportingAnnotation on an APIBinding hides its workspace's objects from the provider until they are whole.
 	ImportingAnnotation = "apis.warren.dev/importing"
+	// RolesAnnotation on an APIBinding adds its kinds to the roles view, edit and admin.
+	RolesAnnotation = "apis.warren.dev/aggregate-to-roles"
 	// MaxObjectsAnnotation on a LogicalCluster limits its objects.
 	MaxObjectsAnnotation = "core.kcp.io/max-total-objects"
 	// MaxObjectsInForce is the server's copy of that, which alone counts, because earlier releases let anyone write the other and gave it no effect.
@@ -58,9 +61,12 @@ type Binding struct {
 	Name      string
 	Export    ExportID
 	Resources []BoundResource
+	Actions   []BoundAction
 	Deleting  bool
 	// Importing says that the provider is to see no objects yet.
 	Importing bool
+	// InRoles says that the roles view, edit and admin cover its kinds.
+	InRoles bool
 	// Claims are those that the export asks for and the consumer accepted.
 	Claims []apisv1alpha2.ScopedPermissionClaim
 }
@@ -70,6 +76,24 @@ type BoundResource struct {
 	schema.GroupResource
 	Identity  string
 	SchemaUID types.UID
+	// Catalogue says that the objects are the provider's, so that the consumer stores none.
+	Catalogue bool
+	// Mixed says that objects may be stored in several versions.
+	Mixed bool
+}
+
+// BoundAction is a subresource of a bound resource, which the provider's own server answers.
+type BoundAction struct {
+	Of        schema.GroupResource
+	Name      string
+	SchemaUID types.UID
+}
+
+// SplitAction takes apart <resource>/<action>. The action is empty for a plain resource.
+func SplitAction(name schema.GroupResource) (of schema.GroupResource, action string) {
+	of.Group = name.Group
+	of.Resource, action, _ = strings.Cut(name.Resource, "/")
+	return of, action
 }
 
 type contextKey int

@@ -55,7 +55,7 @@ type claimedObjects struct {
 
 // selectors returns those that a workspace has accepted.
 func (c claimedObjects) selectors(bindings []*tenancy.Binding) []apisv1alpha2.PermissionClaimSelector {
-	if c.identity != "" && binder(bindings, c.resource, c.identity) == nil {
+	if objects, _ := tenancy.SplitAction(c.resource); c.identity != "" && binder(bindings, objects, c.identity) == nil {
 		return nil
 	}
 	var accepted []apisv1alpha2.PermissionClaimSelector

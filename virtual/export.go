@@ -6,6 +6,7 @@
 package virtual
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -34,7 +35,7 @@ const cachedSets = 1024
 
 var (
 	exportContent = schema.GroupResource{Group: "apis.kcp.io", Resource: "apiexports/content"}
-	readVerbs     = []string{"get", "list", "watch"}
+	readVerbs     = apiset.ReadVerbs
 )
 
 // Exports finds the virtual workspaces of APIExports.
@@ -74,11 +75,14 @@ type exportWorkspace struct {
 
 func (v *exportWorkspace) cachedAPIs(sets *lru.Cache) *apiset.Set {
 	key := struct {
-		export   *directory.Export
-		wildcard bool
-		foreign  string
-	}{export: v.export, wildcard: v.cluster == tenancy.Wildcard}
-	foreign, hashes := v.foreignDefinitions(), strings.Builder{}
+		export           *directory.Export
+		wildcard, canary bool
+		foreign          string
+	}{export: v.export, wildcard: v.cluster == tenancy.Wildcard, canary: v.export.Canary.Consumers.Has(v.cluster.String())}
+	foreign, actions, hashes := v.foreignDefinitions(), v.claimedActions(), strings.Builder{}
+	for _, resource := range actions {
+		fmt.Fprint(&hashes, resource.GroupVersionResource, resource.Definition.Hash, resource.Subresources)
+	}
 	for _, definition := range foreign {
 		hashes.WriteString(definition.Hash)
 	}
@@ -101,8 +105,24 @@ func (v *exportWorkspace) cachedAPIs(sets *lru.Cache) *apiset.Set {
 			resources = append(resources, resource)
 		}
 	}
-	for _, definition := range v.export.Definitions {
-		resources = append(resources, definition.Resources...)
+	for _, called := range actions {
+		if i := slices.IndexFunc(resources, func(r *apiset.Resource) bool { return r.GroupVersionResource == called.GroupVersionResource }); i >= 0 {
+			resources[i] = resources[i].WithSubresources(called.Subresources...)
+		} else {
+			resources = append(resources, called)
+		}
+	}
+	own := v.export.DefinitionsIn(v.cluster)
+	if key.wildcard {
+		own = v.export.Definitions
+	}
+	for _, definition := range own {
+		for _, resource := range definition.Resources {
+			if v.export.Virtual(resource.Stored) != nil {
+				resource = resource.Limited(readVerbs...)
+			}
+			resources = append(resources, resource)
+		}
 	}
 	if key.wildcard {
 		resources = destination.ForWildcard(resources)
@@ -172,6 +192,13 @@ func (v *exportWorkspace) Open(name schema.GroupVersionResource, verb string) (*
 		if v.consumer != nil && !objects.Enters(v.consumer.Bindings) {
 			return nil, subset, status.Forbidden("the APIBinding in workspace %q has not bound %s; its conditions say why", v.address.Workspace, resource.Stored)
 		}
+		if v.export.Virtual(resource.Stored) != nil { // across consumers, it shows once
+			subset, err := v.index.Catalogue(v.export, resource.Definition)
+			if err != nil {
+				return nil, subset, apierrors.NewServiceUnavailable(fmt.Sprintf("the catalogue %s is not available: %v", resource.Stored, err))
+			}
+			return resource, subset, nil
+		}
 		subset.Filter, subset.Collection = objects, storage.Custom(resource.Stored, objects.identity)
 		return resource, subset, v.checkReadable(resource, verb)
 	}
@@ -181,7 +208,9 @@ func (v *exportWorkspace) Open(name schema.GroupVersionResource, verb string) (*
 		subset.Filter = ownBindings{claimed}
 	}
 	if resource.Definition != nil {
-		subset.Collection = storage.Custom(resource.Stored, claimed.identity)
+		source, _ := v.consumer.Source(resource.Stored)
+		subset.Collection = storage.Custom(resource.Stored, cmp.Or(claimed.identity, source.Identity)) // if only an action is claimed, the Filter shows none
+		subset.Below = func(action string) objectstore.Filter { return v.claimOn(actionOf(resource, action), true, verb) }
 		if v.consumer == nil {
 			_, first := v.index.Exported(resource.Stored, claimed.identity)
 			subset.Filter = judgedObjects{claimedObjects: claimed, index: v.index, judge: first}
@@ -229,6 +258,9 @@ func (v *exportWorkspace) Authorize(_ context.Context, request authorizer.Attrib
 		return nil
 	}
 	claimed := v.claimOn(resource.Stored, resource.Definition != nil, verb)
+	if resource.IsAction(request.GetSubresource()) {
+		claimed = v.claimOn(actionOf(resource, request.GetSubresource()), true, verb)
+	}
 	if v.consumer != nil && !claimed.Enters(v.consumer.Bindings) {
 		return authz.Refuse(request, fmt.Sprintf("workspace %q has accepted no permission claim for it", v.address.Workspace))
 	}

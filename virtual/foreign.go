@@ -3,6 +3,8 @@ package virtual
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
@@ -28,6 +30,30 @@ func (v *exportWorkspace) foreignDefinitions() []*apiset.Definition {
 		}
 	}
 	return foreign
+}
+
+func actionOf(resource *apiset.Resource, action string) schema.GroupResource {
+	return schema.GroupResource{Group: resource.Group, Resource: resource.Resource + "/" + action}
+}
+
+// claimedActions returns other exports' resources with no verbs, and with only the actions whose claims the consumer has accepted.
+func (v *exportWorkspace) claimedActions() (resources []*apiset.Resource) {
+	for _, claim := range v.export.Object.Spec.PermissionClaims {
+		objects, action := tenancy.SplitAction(storedAs(claim))
+		source, _ := v.consumer.Source(objects)
+		if action == "" || source.Binding == nil || source.Catalogue || source.Identity != claim.IdentityHash || v.export.Definition(objects) != nil || !v.consumer.Accepts(v.export.ID, claim) {
+			continue
+		}
+		claimed := claimedVerbs(v.export, storedAs(claim))
+		for _, version := range source.Definition.Resources {
+			if served := v.consumer.APIs().Find(version.GroupVersionResource); served.IsAction(action) {
+				sub, _ := served.Subresource(action) // it is there
+				sub.Verbs = slices.DeleteFunc(slices.Clone(sub.Verbs), func(verb string) bool { return !slices.Contains(claimed, verb) })
+				resources = append(resources, version.Limited().WithSubresources(sub))
+			}
+		}
+	}
+	return resources
 }
 
 // judgedObjects is a claim on another export's resource, across all consumers.

@@ -127,7 +127,7 @@ func (v *lifecycleWorkspace) Unusable() error {
 
 func (v *lifecycleWorkspace) Open(name schema.GroupVersionResource, _ string) (*apiset.Resource, objectstore.Subset, error) {
 	if v.target != nil {
-		return destination.OpenIn(v.target, name)
+		return destination.OpenIn(v.index, v.target, name)
 	}
 	if resource := v.apis.Find(name); resource != nil {
 		return resource, objectstore.Subset{Collection: storage.LogicalClusters.Collection, Filter: v.waiting}, nil

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,7 +16,6 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
-
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
@@ -40,6 +40,16 @@ func addOutputFlag(command *cobra.Command) *outputFormat {
 	command.Flags().VarP(format, "output", "o", "`format` for programs to read: json")
 	cobra.CheckErr(command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{string(asJSON)}, cobra.ShellCompDirectiveNoFileComp)))
 	return format
+}
+
+// write prints a result as JSON, or else the rows that people read.
+func (f *outputFormat) write(out io.Writer, result any, rows [][]string) error {
+	if *f != asJSON {
+		return writeTable(out, rows)
+	}
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(result)
 }
 
 // writeTable quotes a cell that could command the terminal or break the columns, as tenants write some of them.

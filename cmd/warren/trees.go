@@ -3,10 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
@@ -49,15 +47,10 @@ func treeCommand[T any](command *cobra.Command, paths int, do func(context.Conte
 		var stop func()
 		client.Step, stop = showProgress(command.ErrOrStderr(), "Asking the server")
 		result, err := do(command.Context(), client, args)
-		switch stop(); {
-		case err != nil:
+		if stop(); err != nil {
 			return err
-		case *format == asJSON:
-			encoder := json.NewEncoder(command.OutOrStdout())
-			encoder.SetIndent("", "  ")
-			return encoder.Encode(result)
 		}
-		return writeTable(command.OutOrStdout(), rows(result))
+		return format.write(command.OutOrStdout(), result, rows(result))
 	}
 	return command
 }
@@ -165,19 +158,4 @@ func newMoveCommand() *cobra.Command {
 			}
 			return sentence("Moved %s to %s.", command.Flags().Arg(0), at.Path)
 		})
-}
-
-func newAPICommand() *cobra.Command {
-	return group("api", "Find the APIs that providers export", treeCommand(&cobra.Command{Use: "list", Short: "List the exports that you may bind", Args: cobra.NoArgs}, 0,
-		func(ctx context.Context, client *trees.Client, _ []string) (listed[treeapi.AvailableExport], error) {
-			return asList(client.Available(ctx))
-		},
-		func(found listed[treeapi.AvailableExport]) [][]string {
-			rows := [][]string{{"PATH", "EXPORT", "KINDS", "CLAIMS"}}
-			for _, export := range found.Items {
-				spec := export.Spec
-				rows = append(rows, []string{spec.Path, spec.Name, cmp.Or(strings.Join(spec.Kinds, ","), "-"), cmp.Or(strings.Join(spec.Claimed(), ","), "-")})
-			}
-			return rows
-		}))
 }

@@ -22,13 +22,18 @@ func BindingIn(record *Record) (*tenancy.Binding, error) {
 		Export:    tenancy.ExportID{Cluster: logicalcluster.Name(object.Status.APIExportClusterName), Name: object.Spec.Reference.Export.Name},
 		Deleting:  object.DeletionTimestamp != nil,
 		Importing: object.Annotations[tenancy.ImportingAnnotation] == "true",
+		InRoles:   object.Annotations[tenancy.RolesAnnotation] == "true",
 		Claims:    object.Status.AppliedPermissionClaims,
 	}
 	for _, bound := range object.Status.BoundResources {
+		resource, action := tenancy.SplitAction(schema.GroupResource{Group: bound.Group, Resource: bound.Resource})
+		if action != "" {
+			binding.Actions = append(binding.Actions, tenancy.BoundAction{Of: resource, Name: action, SchemaUID: types.UID(bound.Schema.UID)})
+			continue
+		}
 		binding.Resources = append(binding.Resources, tenancy.BoundResource{
-			GroupResource: schema.GroupResource{Group: bound.Group, Resource: bound.Resource},
-			Identity:      bound.Schema.IdentityHash,
-			SchemaUID:     types.UID(bound.Schema.UID),
+			GroupResource: resource, Identity: bound.Schema.IdentityHash, SchemaUID: types.UID(bound.Schema.UID),
+			Catalogue: len(bound.StorageVersions) == 0, Mixed: len(bound.StorageVersions) > 1,
 		})
 	}
 	return binding, nil

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"time"
 
@@ -71,6 +72,12 @@ func (s *Store) GuardGrowth(cluster logicalcluster.Name, bytes int) error {
 
 // controllerSlack lets controllers keep the status of a full workspace's objects current.
 const controllerSlack = 1 << 20
+
+// GuardUpkeep refuses the server's own write of a new value in a record's place, if its workspace has no room for that.
+func (s *Store) GuardUpkeep(record *Record, valueBytes int) error {
+	written := len(record.Key) + valueBytes
+	return cmp.Or(s.guardGrowth(record.Cluster, written-record.Size(), controllerSlack), s.GuardSpace(record.Cluster, written, false))
+}
 
 func (s *Store) guardGrowth(cluster logicalcluster.Name, bytes int, slack int64) error {
 	if used, most := s.Snapshot().BytesIn(cluster), s.options.MaxWorkspaceBytes; bytes > 0 && most > 0 && used+int64(bytes)-slack > most {

@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -123,8 +122,7 @@ func (t Table[T]) Update(ctx context.Context, s *Store, key string, edit func(*T
 		if err := t.Put(txn, record.Cluster, object); err != nil || !txn.Writes(key) || object.GetDeletionTimestamp() != nil {
 			return err
 		}
-		written := len(key) + len(txn.writes[len(txn.writes)-1].Value)
-		return cmp.Or(s.guardGrowth(record.Cluster, written-record.Size(), controllerSlack), s.GuardSpace(record.Cluster, written, false))
+		return s.GuardUpkeep(record, len(txn.writes[len(txn.writes)-1].Value))
 	})
 	return err
 }

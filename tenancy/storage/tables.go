@@ -5,6 +5,7 @@ import (
 
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	cachev1alpha1 "github.com/kcp-dev/sdk/apis/cache/v1alpha1"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
@@ -31,6 +32,8 @@ var (
 	Exports             = TableOf[*apisv1alpha2.APIExport]("apis.kcp.io", "apiexports")
 	Bindings            = TableOf[*apisv1alpha2.APIBinding]("apis.kcp.io", "apibindings")
 	ExportSlices        = TableOf[*apisv1alpha1.APIExportEndpointSlice]("apis.kcp.io", "apiexportendpointslices")
+	CachedResources     = TableOf[*cachev1alpha1.CachedResource]("cache.kcp.io", "cachedresources")
+	CachedSlices        = TableOf[*cachev1alpha1.CachedResourceEndpointSlice]("cache.kcp.io", "cachedresourceendpointslices")
 )
 
 // Events is the one collection whose keys expire, each EventTTL after its last write.

@@ -71,6 +71,11 @@ var matrixResources = map[string]matrixRow{
 	"authorization.k8s.io/selfsubjectrulesreviews":   {member: "create"},
 	"authorization.k8s.io/subjectaccessreviews":      {},
 
+	"cache.kcp.io/cachedresourceendpointslices":        {},
+	"cache.kcp.io/cachedresourceendpointslices/status": {},
+	"cache.kcp.io/cachedresources":                     {},
+	"cache.kcp.io/cachedresources/status":              {},
+
 	"coordination.k8s.io/leases":         {},
 	"core.kcp.io/logicalclusters":        {},
 	"core.kcp.io/logicalclusters/status": {},

@@ -95,8 +95,12 @@ func apiTables(t *testing.T, a apiTarget) {
 			t.Fatalf("want a table of one row, but %v", tc.answer)
 		}
 		row, columns := table.Rows[0], table.ColumnDefinitions
-		if row.Cells[0] != "one" || len(row.Cells) != len(columns) || columns[0].Name != "Name" || columns[len(columns)-1].Name != "Age" {
-			t.Errorf("want a row from Name to Age, but %v", tc.answer)
+		last := "Age"
+		if strings.Contains(tc.answer.String(), "/clusters/*/") {
+			last = "Workspace-ID"
+		}
+		if row.Cells[0] != "one" || len(row.Cells) != len(columns) || columns[0].Name != "Name" || columns[len(columns)-1].Name != last {
+			t.Errorf("want a row from Name to %s, but %v", last, tc.answer)
 		}
 		apiEqual(t, "kind in the row", apiObject(t, "%s", row.Object.Raw).GetKind(), tc.rowKind)
 		apiEqual(t, "has a next page", table.Continue != "", tc.more)

@@ -103,7 +103,7 @@ func TestEvolutionThatWouldStrandObjectsIsRefused(t *testing.T) {
 	// A version can go once every object has been written in another.
 	r.evolve(t, "", "both.cowboys").Expect(t, http.StatusOK)
 	r.consumer.Await(t, evolutionV2+"/joe", http.StatusOK)
-	refused("only.cowboys", "write every object again")
+	refused("only.cowboys", "to have every object written again")
 	accessPatch(t, r.view(r.consumer.ID), evolutionV2+"/joe", "{}").Expect(t, http.StatusOK)
 	r.evolve(t, "", "only.cowboys").Expect(t, http.StatusOK)
 	r.consumer.Await(t, ranchCowboys, http.StatusNotFound)

@@ -21,6 +21,8 @@ const (
 	bindGuide       = "docs/guides/bind-an-api.md"
 	typesGuide      = "docs/guides/workspace-types.md"
 	fromKCPGuide    = "docs/guides/from-kcp.md"
+	// test/clients follows this one, as it has the provider's program.
+	serviceGuide = "docs/guides/run-a-service.md"
 )
 
 func stepsOf(t *testing.T, page string) []manual.Step {
@@ -83,7 +85,7 @@ func TestTheGuidesWork(t *testing.T) {
 // Any other page in docs/ with commands to run begins with a new server, which it may start itself.
 func TestTheGuidesThatStandAloneWork(t *testing.T) {
 	t.Parallel()
-	followedAbove := []string{fromKCPGuide, workspacesGuide, exportGuide, bindGuide, typesGuide}
+	followedAbove := []string{fromKCPGuide, workspacesGuide, exportGuide, bindGuide, typesGuide, serviceGuide}
 	for _, page := range manualPages(t) {
 		if !strings.HasPrefix(page, "docs/") || slices.Contains(followedAbove, page) || !strings.Contains(readRepositoryFile(t, page), "```sh\n") {
 			continue

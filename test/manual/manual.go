@@ -69,6 +69,10 @@ type Reader struct {
 	URL string
 	// Env holds further variables, as name=value.
 	Env []string
+	// Ports replaces those that a page gives other servers than warren.
+	Ports map[string]string
+	// Servers start other programs that a block of one line leaves running, by name.
+	Servers map[string]func(args []string)
 
 	dir, home, warren string
 }
@@ -92,6 +96,10 @@ func (r *Reader) Follow(t *testing.T, steps []Step) {
 	for _, step := range steps {
 		if step.StartsServer() {
 			r.StartServer(t, strings.Fields(step.commands)[2:]...)
+			continue
+		}
+		if words := strings.Fields(r.withPort(step.commands)); r.Servers[words[0]] != nil {
+			r.Servers[words[0]](words[1:])
 			continue
 		}
 		output, err := r.run(t, step.commands)
@@ -122,10 +130,14 @@ func (r *Reader) run(t *testing.T, commands string) (string, error) {
 
 // withPort puts the port of the reader's server in place of the default one.
 func (r *Reader) withPort(text string) string {
-	if r.URL == "" {
-		return text
+	var pairs []string
+	for port, free := range r.Ports {
+		pairs = append(pairs, port, free)
 	}
-	return strings.ReplaceAll(text, defaultPort, r.URL[strings.LastIndex(r.URL, ":")+1:])
+	if r.URL != "" {
+		pairs = append(pairs, defaultPort, r.URL[strings.LastIndex(r.URL, ":")+1:])
+	}
+	return strings.NewReplacer(pairs...).Replace(text)
 }
 
 // pattern matches a whole line of output, however wide its columns are.

@@ -3,6 +3,7 @@ package models
 import (
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	cachev1alpha1 "github.com/kcp-dev/sdk/apis/cache/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	"k8s.io/kube-openapi/pkg/common"
 	"k8s.io/kube-openapi/pkg/util"
@@ -16,6 +17,12 @@ func correctKCP(all map[string]common.OpenAPIDefinition) {
 	workspace := all[name]
 	workspace.Schema.Required = nil
 	all[name] = workspace
+
+	// The slice that the server makes for a CachedResource is for no one export.
+	name = cachev1alpha1.CachedResourceEndpointSliceSpec{}.OpenAPIModelName()
+	slice := all[name]
+	slice.Schema.Required = []string{"cachedResource"}
+	all[name] = slice
 
 	// Where one version has a whole list and another has keyed items, apply
 	// cannot remove an item, and a claim would stay accepted once it was withdrawn.

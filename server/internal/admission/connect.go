@@ -8,31 +8,52 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
-// Connect puts a request for the service proxy to the workspace's rules.
-func (c Chain) Connect(ctx context.Context) error {
+// ConnectToService puts a request for the service proxy to the workspace's rules.
+func (c Chain) ConnectToService(ctx context.Context) error {
 	if c.Rules.Options.AdmissionSkipProxy {
 		return nil
 	}
+	info, _ := request.RequestInfoFrom(ctx)
+	_, rest := tenancy.SplitProxyPath(tenancy.AddressFrom(ctx).Rest)
+	_, service, _, _ := utilnet.SplitSchemeNamePort(info.Name) // so that no port or scheme gets past a rule for a name
+	return c.connect(ctx, corev1.SchemeGroupVersion.WithResource(info.Resource), []string{corev1.SchemeGroupVersion.Version}, cmp.Or(service, info.Name), rest)
+}
+
+// ConnectToAction puts a call of an action to the workspace's rules and its provider's. rest is the escaped path below the action.
+func (c Chain) ConnectToAction(ctx context.Context, resource *apiset.Resource, rest string) error {
+	info, _ := request.RequestInfoFrom(ctx)
+	return c.connect(ctx, resource.GroupVersionResource, resource.Definition.Versions, info.Name, rest)
+}
+
+func (c Chain) connect(ctx context.Context, resource schema.GroupVersionResource, versions []string, name, rest string) error {
 	storage.Unpin(ctx)
 	info, _ := request.RequestInfoFrom(ctx)
 	caller, _ := request.UserFrom(ctx)
-	asked, kind := backendPath(tenancy.AddressFrom(ctx)), corev1.SchemeGroupVersion.WithKind("ServiceProxyOptions")
+	asked, kind := backendPath(rest), corev1.SchemeGroupVersion.WithKind("ServiceProxyOptions")
 	options := &corev1.ServiceProxyOptions{Path: asked}
 	options.SetGroupVersionKind(kind)
-	_, service, _, _ := utilnet.SplitSchemeNamePort(info.Name) // so that no port or scheme gets past a rule for a name
-	attributes := admission.NewAttributesRecord(options, nil, kind, info.Namespace, cmp.Or(service, info.Name),
-		corev1.SchemeGroupVersion.WithResource(info.Resource), info.Subresource, admission.Connect, nil, false, caller)
-	ctx, audited, objects := request.WithNamespace(ctx, info.Namespace), admission.WithAudit(c), admission.NewObjectInterfacesFromScheme(scheme.Scheme)
+	attributes := admission.NewAttributesRecord(options, nil, kind, info.Namespace, name, resource, info.Subresource, admission.Connect, nil, false, caller)
+	equivalents := runtime.NewEquivalentResourceRegistry()
+	for _, version := range versions { // so that no other version gets past a rule for one
+		equivalents.RegisterKindFor(resource.GroupResource().WithVersion(version), info.Subresource, kind)
+	}
+	objects := &admission.RuntimeObjectInterfaces{
+		ObjectCreater: scheme.Scheme, ObjectTyper: scheme.Scheme, ObjectDefaulter: scheme.Scheme, ObjectConvertor: scheme.Scheme, EquivalentResourceMapper: equivalents, //nolint:misspell // as the library spells it
+	}
+	ctx, audited := request.WithNamespace(ctx, info.Namespace), admission.WithAudit(c)
 	if err := audited.(admission.MutationInterface).Admit(ctx, attributes, objects); err != nil {
 		return err
 	}
@@ -43,14 +64,14 @@ func (c Chain) Connect(ctx context.Context) error {
 }
 
 // backendPath is decoded and cleaned, as a backend would read it, so that no other spelling of a path gets past a rule.
-func backendPath(address tenancy.Address) string {
-	_, rest := tenancy.SplitProxyPath(address.Rest)
+func backendPath(rest string) string {
 	if rest == "" {
 		return ""
 	}
 	rest, _ = url.PathUnescape(rest) // net/http has refused malformed escapes
-	if cleaned := path.Clean(rest); cleaned == "/" || !strings.HasSuffix(rest, "/") {
-		return cleaned
+	cleaned := path.Clean(rest)
+	if cleaned != "/" && strings.HasSuffix(rest, "/") {
+		cleaned += "/"
 	}
-	return path.Clean(rest) + "/"
+	return cleaned
 }

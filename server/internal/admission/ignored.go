@@ -18,6 +18,8 @@ import (
 
 	"github.com/warren-gateway/warren/server/internal/kinds/quota"
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
+	"github.com/warren-gateway/warren/tenancy/controlplane/export"
 	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 )
 
@@ -44,12 +46,17 @@ var kcpKeys = []kcpKey{
 	workingOn(tenancy.RequiredGroupsAnnotation, "logicalclusters", "workspaces"),
 	workingOn(apisv1alpha2.APIExportEndpointSliceSkipAnnotation, "apiexports"),
 	workingOn(apisv1alpha1.AnnotationAPIExportExtraKeyPrefix, "apiexports", "apibindings"),
+	workingOn(cachev1alpha1.CachedResourceEndpointSliceSkipAnnotation, "cachedresources"),
 	workingOn(quota.WholeWorkspaceAnnotation, "resourcequotas"),
 
 	workingOn(treeapi.InheritAnnotation, "clusterrolebindings", "validatingadmissionpolicybindings"),
 	workingOn(treeapi.SuspendedAnnotation, "workspaces"),
 	workingOn(treeapi.ForceDeleteAnnotation, "workspaces", "deletedworkspaces", "logicalclusters"),
 	workingOn(tenancy.ImportingAnnotation, "apibindings"),
+	workingOn(tenancy.RolesAnnotation, "apibindings"),
+	workingOn(directory.CanarySchemasAnnotation, "apiexports"),
+	workingOn(directory.CanaryConsumersAnnotation, "apiexports"),
+	workingOn(export.MigrateAnnotation, "apiexports", "customresourcedefinitions"),
 	{key: tenancyv1alpha1.ExperimentalWorkspaceMountAnnotationKey, why: "use spec.mount"},
 	{key: tenancyv1alpha1.ExperimentalDefaultAPIBindingLifecycleAnnotationKey, why: "use spec.defaultAPIBindingLifecycle of a WorkspaceType"},
 	{key: tenancyv1alpha1.WorkspaceInitializerLabelPrefix, why: derived},
@@ -62,7 +69,6 @@ var kcpKeys = []kcpKey{
 	{key: apisv1alpha1.AnnotationAPIIdentityKey, why: ofBoundCRDs},
 	{key: apisv1alpha1.AnnotationSchemaStorageKey, why: ofBoundCRDs},
 	{key: apisv1alpha1.VersionPreservationAnnotationKeyPrefix, why: "there are no APIConversions"},
-	{key: cachev1alpha1.CachedResourceEndpointSliceSkipAnnotation, why: "there are no CachedResources"},
 	{key: core.ReplicateAnnotationKey, why: "there is no cache server"},
 	{key: corev1alpha1.LogicalClusterShardAnnotationKey, why: "there is only one shard"},
 }

@@ -1,16 +1,15 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
 
 	v1 "k8s.io/api/admissionregistration/v1"
-	"k8s.io/apiextensions-apiserver/pkg/apiserver/conversion"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/warren-gateway/warren/server/internal/kinds/admissionregistration"
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -30,7 +30,7 @@ const maxParamBytes = 64 << 20
 type params struct {
 	at         workspace
 	resource   *apiset.Resource
-	collection storage.Collection
+	objects    objectstore.Subset
 	paramScope meta.RESTScope
 	namespace  string
 	// spent counts the bytes that all policies of one stage have read.
@@ -48,10 +48,14 @@ func (w workspace) params(kind *v1.ParamKind, spent *int) (params, error) {
 	if found.resource == nil {
 		return found, fmt.Errorf("this workspace does not serve its paramKind, %s of %s", kind.Kind, kind.APIVersion)
 	}
-	found.collection = storage.Builtin(found.resource.Stored)
+	found.objects.Collection = storage.Builtin(found.resource.Stored)
 	if source, custom := cluster.Source(found.resource.Stored); custom {
-		found.collection = source.Collection()
+		var err error
+		if found.objects, err = w.Directory.Objects(w.id, source); err != nil {
+			return found, err
+		}
 	}
+	found.objects.Holder = cmp.Or(found.objects.Holder, w.id)
 	if found.resource.Namespaced {
 		found.paramScope = meta.RESTScopeNamespace
 	}
@@ -105,21 +109,33 @@ func (p params) Get(name string) (runtime.Object, error) {
 	if p.refusal != nil {
 		return nil, p.refusal
 	}
-	record := p.at.Store.Get(p.collection.Key(p.at.id, p.namespace, name))
+	record := p.at.Store.Get(p.objects.Collection.Key(p.objects.Holder, p.namespace, name))
 	if record == nil {
 		return nil, apierrors.NewNotFound(p.resource.GroupResource(), name)
 	}
 	if err := p.spend(record); err != nil {
 		return nil, err
 	}
+	if p.objects.Filter != nil {
+		if metadata, err := record.Metadata(); err != nil {
+			return nil, p.at.unread.note(err)
+		} else if !p.shows(metadata) {
+			return nil, apierrors.NewNotFound(p.resource.GroupResource(), name)
+		}
+	}
 	return p.decode(record)
+}
+
+// shows is false of an object that a provider has left out of its catalogue.
+func (p params) shows(metadata *metav1.ObjectMeta) bool {
+	return p.objects.Filter == nil || p.objects.Filter.Shows(nil, objectstore.Candidate{Labels: metadata.Labels})
 }
 
 func (p params) List(selector labels.Selector) ([]runtime.Object, error) {
 	if p.refusal != nil {
 		return nil, p.refusal
 	}
-	records := p.at.Store.Scan(storage.Range{Prefix: p.collection.Prefix(p.at.id, p.namespace)})
+	records := p.at.Store.Scan(storage.Range{Prefix: p.objects.Collection.Prefix(p.objects.Holder, p.namespace)})
 	var selected []runtime.Object
 	for record := range storage.Prefetched(records) {
 		if err := p.spend(record); err != nil {
@@ -129,7 +145,7 @@ func (p params) List(selector labels.Selector) ([]runtime.Object, error) {
 		if err != nil {
 			return nil, p.at.unread.note(err)
 		}
-		if !selector.Matches(labels.Set(metadata.Labels)) {
+		if !selector.Matches(labels.Set(metadata.Labels)) || !p.shows(metadata) {
 			continue
 		}
 		object, err := p.decode(record)
@@ -171,50 +187,5 @@ func (p params) decodeBuiltin(value []byte) (runtime.Object, error) {
 }
 
 func (p params) decodeCustom(value []byte) (runtime.Object, error) {
-	stored := &unstructured.Unstructured{}
-	if err := stored.UnmarshalJSON(value); err != nil {
-		return nil, err
-	}
-	if err := p.at.applySchema(p.resource.Definition, value, stored); err != nil {
-		return nil, err
-	}
-	wanted := p.resource.GroupVersion()
-	if p.resource.Definition.WebhookCluster == "" || stored.GetAPIVersion() == wanted.String() {
-		stored.SetAPIVersion(wanted.String())
-		return stored, nil
-	}
-	var converted runtime.Object
-	err := p.at.convert(p.resource.Definition, func(converter runtime.ObjectConvertor) (err error) {
-		converted, err = converter.ConvertToVersion(stored, wanted)
-		return err
-	})
-	return converted, err
-}
-
-// convert runs work with a schema's conversion webhook, and notes a read that fails it.
-func (w workspace) convert(definition *apiset.Definition, work func(runtime.ObjectConvertor) error) error {
-	converter, err := w.converter(definition)
-	if err == nil {
-		err = converter.unread.during(func() error { return work(converter.client) })
-	}
-	return w.unread.note(err)
-}
-
-type cachedConverter = cachedClient[runtime.ObjectConvertor]
-
-// converter returns the client of a schema's conversion webhook.
-func (r *Rules) converter(definition *apiset.Definition) (cachedConverter, error) {
-	return r.converters.Get(definition.Hash, func() (none cachedConverter, _ int, _ error) {
-		crd, err := definition.CRD()
-		if err != nil {
-			return none, 0, err
-		}
-		owner := workspace{Rules: r, id: definition.WebhookCluster, unread: new(unread)}
-		factory, err := conversion.NewCRConverterFactory(owner.services(), r.Webhooks.Conversion)
-		if err != nil {
-			return none, 0, err
-		}
-		converter, _, err := factory.NewConverter(crd)
-		return cachedConverter{converter, owner.unread}, bytesPerEntry, err
-	})
+	return p.at.inVersion(p.resource.Definition, value, p.resource.GroupVersion())
 }

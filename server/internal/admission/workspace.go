@@ -56,8 +56,7 @@ func (w workspace) provider(resource schema.GroupResource) (workspace, bool) {
 	if source.Binding == nil || source.Binding.Export.Cluster == w.id {
 		return workspace{}, false
 	}
-	export := w.Directory.Export(source.Binding.Export)
-	return workspace{Rules: w.Rules, id: source.Binding.Export.Cluster, unread: w.unread}, export != nil && export.Identity == source.Identity
+	return workspace{Rules: w.Rules, id: source.Binding.Export.Cluster, unread: w.unread}, w.Directory.ExportOf(source) != nil
 }
 
 func (w workspace) namespaces() corelisters.NamespaceLister {

@@ -108,6 +108,7 @@ func (h *Handler) gate() []filter {
 		refusing(h.serveDocuments), // discovery and OpenAPI
 		refusing(h.authorize),      // the resource, its route, RBAC, and the subset of objects
 		refusing(h.forwardToService),
+		refusing(h.forwardToAction),
 		refusing(h.limits.checkSelectors),
 		h.limits.countBody,
 		h.limits.withAllowance, // for the memory that the answer takes
@@ -121,7 +122,7 @@ func (h *Handler) serveResource(w http.ResponseWriter, r *http.Request) {
 	resource := resourceFrom(ctx)
 	if resource.Definition == nil {
 		h.Builtin[registry.Route{GroupVersionResource: resource.GroupVersionResource, Subresource: info.Subresource}].ServeHTTP(w, r)
-	} else if custom, err := h.Custom.For(resource.Definition); err != nil {
+	} else if custom, err := h.Custom.ForRequest(r, resource.Definition); err != nil {
 		status.Write(w, r, err)
 	} else {
 		h.Custom.WhileLeaving(ctx, custom, h.Directory, h.Authorizer).ServeHTTP(w, r)

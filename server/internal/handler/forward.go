@@ -31,7 +31,7 @@ func (h *Handler) forwardToMount(w http.ResponseWriter, r *http.Request, next ht
 
 func (h *Handler) forwardToService(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 	if info, _ := request.RequestInfoFrom(r.Context()); tenancy.IsProxy(info) {
-		if err := h.Admission.Connect(r.Context()); err != nil {
+		if err := h.Admission.ConnectToService(r.Context()); err != nil {
 			return err
 		}
 		return h.forward(w, r, h.Services.Serve)
@@ -40,7 +40,24 @@ func (h *Handler) forwardToService(w http.ResponseWriter, r *http.Request, next 
 	return nil
 }
 
-// forward hands a request to the service proxy or a mount, and ends it once it would no longer be let in.
+func (h *Handler) forwardToAction(w http.ResponseWriter, r *http.Request, next http.Handler) error {
+	info, _ := request.RequestInfoFrom(r.Context())
+	resource := resourceFrom(r.Context())
+	if !resource.IsAction(info.Subresource) {
+		next.ServeHTTP(w, r)
+		return nil
+	}
+	call, err := h.Actions.Prepare(r.Context(), resource)
+	if err == nil {
+		err = h.Admission.ConnectToAction(r.Context(), resource, call.Rest)
+	}
+	if err != nil {
+		return err
+	}
+	return h.forward(w, r, call.Serve)
+}
+
+// forward hands a request to the service proxy, an action or a mount, and ends it once it would no longer be let in.
 func (h *Handler) forward(w http.ResponseWriter, r *http.Request, serve func(w http.ResponseWriter, r *http.Request, prefix string) error) error {
 	storage.Unpin(r.Context())
 	flowcontrol.WatchInitialized(r.Context()) // the rest is another server's work

@@ -112,7 +112,7 @@ func (h *Handler) authorize(w http.ResponseWriter, r *http.Request, next http.Ha
 	}
 	if info.Verb == "watch" {
 		subset.Causes = append(h.closers(ctx), subset.Causes...)
-		ctx = objectstore.WithRecheck(ctx, h.recheck(ctx, info, resource, subset.Collection))
+		ctx = objectstore.WithRecheck(ctx, h.recheck(ctx, info, resource, subset))
 	}
 	if info.Resource != resource.Resource { // the URL added an identity to it
 		plain := *info
@@ -168,7 +168,7 @@ func (h *Handler) closers(ctx context.Context) (keys []string) {
 }
 
 // recheck lets a watch go on for as long as the same request would be served in the same way.
-func (h *Handler) recheck(ctx context.Context, info *request.RequestInfo, resource *apiset.Resource, collection storage.Collection) func() error {
+func (h *Handler) recheck(ctx context.Context, info *request.RequestInfo, resource *apiset.Resource, before objectstore.Subset) func() error {
 	return func() error {
 		if err := authz.Recheck(ctx); err != nil {
 			return err
@@ -181,9 +181,9 @@ func (h *Handler) recheck(ctx context.Context, info *request.RequestInfo, resour
 		if err != nil {
 			return err
 		}
-		if at.Cluster() != tenancy.ClusterFrom(ctx) || subset.Collection != collection ||
+		if at.Cluster() != tenancy.ClusterFrom(ctx) || subset.Collection != before.Collection || subset.Since != before.Since ||
 			resource.Definition != nil && resource.Definition.Hash != current.Definition.Hash {
-			return apierrors.NewResourceExpired("the workspace or the resource's schema has been replaced; list again")
+			return apierrors.NewResourceExpired("the workspace, the resource's schema or its catalogue has been replaced; list again")
 		}
 		return nil
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/warren-gateway/warren/server/internal/handler/customresource"
 	"github.com/warren-gateway/warren/server/internal/kinds/serviceaccount"
 	"github.com/warren-gateway/warren/server/internal/proxy"
+	"github.com/warren-gateway/warren/server/internal/proxy/action"
 	"github.com/warren-gateway/warren/server/internal/proxy/mount"
 	"github.com/warren-gateway/warren/server/internal/telemetry"
 	"github.com/warren-gateway/warren/tenancy"
@@ -57,6 +58,7 @@ type Config struct {
 	Custom    *customresource.Handlers
 	Services  *proxy.Services
 	Mounts    *mount.Mounts
+	Actions   *action.Actions
 }
 
 // Handler serves every route of one server.
@@ -86,6 +88,7 @@ func New(c Config) (*Handler, error) {
 	h.limits = newLimits(c.Options.Limits, c.Directory, c.Metrics)
 	telemetry.RegisterCache(c.Metrics, "documents", h.documents)
 	h.probes, h.issuerDocuments = h.newProbes(), c.Accounts.Documents(c.Options.ExternalURL)
+	h.issuerDocuments[action.KeysPath] = http.HandlerFunc(c.Actions.ServeKeys)
 	lifecycles := virtual.Lifecycles(c.Directory, c.Authorizer)
 	h.finders = map[tenancy.Service]destination.Finder{
 		tenancy.WorkspaceService:    c.Mounts.Beside(destination.Workspaces(c.Directory, c.Authorizer)),

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 )
 
 // stallTimeout is how long a watch's client may take to accept one write.
@@ -81,6 +82,12 @@ func isStream(r *http.Request, info *request.RequestInfo) bool {
 	case info.APIGroup == "" && (info.Resource == "pods" || info.Resource == "nodes"):
 		return slices.Contains([]string{"attach", "exec", "log", "portforward", "proxy"}, info.Subresource)
 	}
-	// warren's own subresources never upgrade, and a header must not free them of the timeout.
-	return r.Header.Get("Upgrade") != "" && !slices.Contains([]string{"", "finalize", "scale", "status", "token"}, info.Subresource)
+	// warren's own subresources never stream, and a header must not free them of the timeout. Any other may be a provider's action.
+	switch info.APIGroup {
+	case "":
+		return r.Header.Get("Upgrade") != "" && !slices.Contains([]string{"", "finalize", "scale", "status", "token"}, info.Subresource)
+	case treeapi.GroupVersion.Group:
+		return false
+	}
+	return !slices.Contains([]string{"", "scale", "status"}, info.Subresource)
 }

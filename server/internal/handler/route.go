@@ -47,7 +47,7 @@ func checkRoute(resource *apiset.Resource, method string, info *request.RequestI
 		if tenancy.IsProxy(info) {
 			return nil // the backend judges the method and the rest of the path
 		}
-		if verbs = sub.Verbs; len(info.Parts) > 3 {
+		if verbs = sub.Verbs; len(info.Parts) > 3 && !sub.Proxied {
 			return status.Unsupported("nothing is served below the subresource %s of %s, such as %s", sub.Name, name, status.Quote(strings.Join(info.Parts[3:], "/")))
 		}
 	}

@@ -79,6 +79,8 @@ func (s Server) All() []registry.API {
 		s.Exports.APIExports(),
 		s.Exports.EndpointSlices(),
 		s.Exports.APIBindings(),
+		s.Exports.CachedResources(),
+		s.Exports.CachedSlices(),
 
 		// Trees of workspaces.
 		tree.WorkspaceQuotas(),

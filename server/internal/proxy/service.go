@@ -66,17 +66,21 @@ func (s *Services) Serve(w http.ResponseWriter, r *http.Request, prefix string) 
 		Rest:      rest,
 		Allow:     s.Allow,
 		Explain: func(err error) error {
-			service := fmt.Sprintf("service %q in namespace %q", name, info.Namespace)
-			if refusal, ok := errors.AsType[*egress.Refusal](err); ok {
-				return status.Forbidden("%s cannot be proxied to: %v", service, refusal)
-			}
-			if errors.Is(err, ErrRedirectLeaves) {
-				return BadGateway("the answer of %s is withheld: %v", service, err)
-			}
-			return BadGateway("%s did not answer: %v", service, err)
+			return Explain(fmt.Sprintf("service %q in namespace %q", name, info.Namespace), err)
 		},
 	}.ServeHTTP(w, r)
 	return nil
+}
+
+// Explain words the failure of a request to a backend.
+func Explain(backend string, err error) error {
+	if refusal, ok := errors.AsType[*egress.Refusal](err); ok {
+		return status.Forbidden("%s cannot be proxied to: %v", backend, refusal)
+	}
+	if errors.Is(err, ErrRedirectLeaves) {
+		return BadGateway("the answer of %s is withheld: %v", backend, err)
+	}
+	return BadGateway("%s did not answer: %v", backend, err)
 }
 
 // BadGateway is the status for a backend that gave no answer to pass on.

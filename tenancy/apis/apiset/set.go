@@ -21,7 +21,10 @@ import (
 // The usual verbs of a resource and of a subresource.
 var (
 	AllVerbs         = []string{"create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"}
+	ReadVerbs        = []string{"get", "list", "watch"}
 	SubresourceVerbs = []string{"get", "patch", "update"}
+	// ActionVerbs are those of the methods that a provider's server is sent.
+	ActionVerbs = []string{"create", "delete", "get", "patch", "update"}
 )
 
 // Resource is one resource in one version. It never changes once it is in a Set.
@@ -78,6 +81,21 @@ func (r *Resource) Limited(verbs ...string) *Resource {
 		}
 	}
 	return &limited
+}
+
+// WithSubresources returns the resource with some more.
+func (r *Resource) WithSubresources(more ...Subresource) *Resource {
+	if len(more) == 0 {
+		return r
+	}
+	extended := *r
+	extended.Subresources = slices.Concat(r.Subresources, more)
+	return &extended
+}
+
+// IsAction reports whether a subresource is one that a provider's own server answers.
+func (r *Resource) IsAction(name string) bool {
+	return r.Definition != nil && slices.ContainsFunc(r.Subresources, func(sub Subresource) bool { return sub.Name == name && sub.Proxied })
 }
 
 // Set is the resources that one URL serves.

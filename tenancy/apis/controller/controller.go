@@ -46,6 +46,9 @@ type Controller struct {
 	Prefix string
 	// Wants, if set, narrows those changes. It runs while the store is locked.
 	Wants func(*storage.Change) bool
+	// Sums, if set, names a key whose object sums up others, of which one has changed, or returns nothing. It runs
+	// while the store is locked, for changes outside Prefix too. The key is reconciled a moment later, once for many changes.
+	Sums func(*storage.Change) string
 	// Workers is one unless set. A workspace gets half of them, or one.
 	Workers int
 	// PerTree, if set, is instead how many a whole tree of workspaces gets. It is for work that a tenant can make slow.

@@ -18,8 +18,14 @@ import (
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
+// sumDelay is how far a sum trails what it sums up.
+const sumDelay = time.Second
+
 // Runner runs the controllers of one server.
 type Runner struct {
+	// OnlyStatus, if set, picks the changes for which nothing awaits. It must be set before Run.
+	OnlyStatus func(*storage.Change) bool
+
 	store *storage.Store
 	// logger returns one that names the workspace and object at a key.
 	logger func(key string) klog.Logger
@@ -63,10 +69,11 @@ func (r *Runner) Run(ctx context.Context, controllers ...Controller) {
 
 type loop struct {
 	Controller
-	queue     workqueue.TypedRateLimitingInterface[string]
-	logger    func(key string) klog.Logger
-	failures  prometheus.Counter
-	durations prometheus.Observer
+	onlyStatus func(*storage.Change) bool
+	queue      workqueue.TypedRateLimitingInterface[string]
+	logger     func(key string) klog.Logger
+	failures   prometheus.Counter
+	durations  prometheus.Observer
 
 	mu      sync.Mutex
 	waiting map[string]sets.Set[string] // the keys that await each cause
@@ -85,6 +92,7 @@ func (r *Runner) newLoop(c Controller) *loop {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](5*time.Millisecond, 15*time.Minute)
 	return &loop{
 		Controller: c,
+		onlyStatus: r.OnlyStatus,
 		logger:     r.logger,
 		failures:   r.failures.WithLabelValues(c.Name),
 		durations:  r.durations.WithLabelValues(c.Name),
@@ -102,7 +110,12 @@ func (l *loop) observe(changes []*storage.Change) {
 		if (storage.Range{Prefix: l.Prefix}).Holds(record.Key) && (l.Wants == nil || l.Wants(change)) {
 			l.queue.Add(record.Key)
 		}
-		if len(l.waiting) == 0 {
+		if l.Sums != nil {
+			if key := l.Sums(change); key != "" {
+				l.queue.AddAfter(key, sumDelay)
+			}
+		}
+		if len(l.waiting) == 0 || l.onlyStatus != nil && l.onlyStatus(change) {
 			continue
 		}
 		l.wake(AnythingIn(record.Cluster))

@@ -32,6 +32,8 @@ func Around(next http.Handler, asStored bool) http.Handler {
 		info, _ := request.RequestInfoFrom(ctx)
 		a := &answer{ResponseWriter: w, verb: info.Verb}
 		switch reads := info.Verb == "list" || info.Verb == "get" && info.Subresource == ""; {
+		case SubsetFrom(ctx).Holder != "": // each workspace is shown these objects as its own, so none shares an encoding
+			next.ServeHTTP(w, r)
 		case info.Verb == "deletecollection":
 			inner, cancel := inTime(ctx) // or the server's timeout would cut off the Status
 			defer cancel()

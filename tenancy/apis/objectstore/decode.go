@@ -40,6 +40,9 @@ func (s *Storage) decodeValue(cluster logicalcluster.Name, value []byte) (runtim
 	if s.CallsWebhook {
 		tenancy.Annotate(object.(metav1.Object), logicalcluster.AnnotationKey, cluster.String())
 	}
+	if s.WithPaths {
+		tenancy.Annotate(object.(metav1.Object), tenancy.PathAnnotation, s.PathOf(cluster).String())
+	}
 	return object, nil
 }
 

@@ -60,7 +60,7 @@ func (w *watcher) show(ctx context.Context, kind watch.EventType, seen *sight, r
 	if err := versioner.UpdateObject(seen.object, uint64(revision)); err != nil {
 		return err
 	}
-	return w.send(ctx, kind, seen.object)
+	return w.send(ctx, kind, w.adopt(ctx, seen.object))
 }
 
 // each visits the records of a range as of a revision, a few at a time, so that a slow client keeps no snapshot alive.

@@ -42,7 +42,7 @@ func (s *Storage) GetList(ctx context.Context, key string, options apistorage.Li
 	// wildcard it matches many objects, and so has pages like any list.
 	options.Recursive = strings.HasSuffix(t.key, "/")
 	exact, from, err := apistorage.ValidateListOptions(t.key, versioner, options)
-	if err != nil {
+	if err = cmp.Or(err, t.checkSince(exact)); err != nil {
 		return err
 	}
 	snapshot, err := s.snapshotFor(ctx, options.ResourceVersion)
@@ -84,6 +84,9 @@ func (s *Storage) GetList(ctx context.Context, key string, options apistorage.Li
 		if count, known := listing.CountFrom(after); known && found.all() && t.namespace == "" {
 			remaining = new(int64(count))
 		}
+	}
+	for _, object := range found.objects {
+		t.adopt(ctx, object)
 	}
 	if err := setItems(list, found.items()); err != nil {
 		return err

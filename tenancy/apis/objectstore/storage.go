@@ -37,6 +37,8 @@ type Shared struct {
 	CheckRoom func(txn *storage.Txn) error
 	// StandIn, if set, fills an empty object with what is known of an unreadable record.
 	StandIn func(record *storage.Record, object metav1.Object)
+	// PathOf returns a workspace's path, for tables that show several.
+	PathOf func(logicalcluster.Name) logicalcluster.Path
 	// Logger names the object at a key. Only a Storage that CallsWebhook needs it.
 	Logger func(key string) klog.Logger
 }
@@ -52,6 +54,9 @@ type Storage struct {
 	New        func() runtime.Object
 	// CallsWebhook says that Codec converts by a tenant's webhook, which can rewrite annotations.
 	CallsWebhook bool
+
+	// WithPaths annotates each object with its workspace's path.
+	WithPaths bool
 
 	// CheckValue, if set, refuses a value that Codec could not safely decode.
 	CheckValue func(value []byte) error
@@ -112,7 +117,7 @@ func (s *Storage) locate(ctx context.Context, key string, recursive bool) (locat
 		return location{}, err
 	}
 	t := location{Subset: SubsetFrom(ctx), cluster: tenancy.ClusterFrom(ctx)}
-	t.Collection = cmp.Or(s.Collection, t.Collection)
+	t.Collection, t.cluster = cmp.Or(s.Collection, t.Collection), cmp.Or(t.Holder, t.cluster)
 	if t.cluster == "" || t.Collection == "" {
 		return location{}, apierrors.NewInternalError(errors.New("a request reached storage without a workspace"))
 	}
@@ -224,7 +229,7 @@ func (s *Storage) Get(ctx context.Context, key string, options apistorage.GetOpt
 	case err != nil:
 		return err
 	case object != nil:
-		assign(out, object)
+		assign(out, t.adopt(ctx, object))
 		return nil
 	case options.IgnoreNotFound:
 		return runtime.SetZeroValue(out)

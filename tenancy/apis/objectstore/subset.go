@@ -6,8 +6,11 @@
 package objectstore
 
 import (
+	"cmp"
 	"context"
 
+	"github.com/kcp-dev/logicalcluster/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -21,6 +24,12 @@ import (
 type Subset struct {
 	// Collection is where the resource's objects lie.
 	Collection storage.Collection
+	// Holder, if set, is the workspace that they lie in, in place of the request's. They are shown as the request's workspace's own.
+	Holder logicalcluster.Name
+	// Since is the revision from which the Subset has been these objects. It cannot be read as it was before.
+	Since int64
+	// Below, if set, gives the Filter for the objects on which an action may be called.
+	Below func(action string) Filter
 	// Filter narrows what the request sees and may write.
 	Filter Filter
 	// Export is set if the Filter shows nothing but in that export's consumers.
@@ -44,6 +53,20 @@ type Filter interface {
 	// did not change. A watch then sends them as added or deleted.
 	Shifts(before, after []*tenancy.Binding) bool
 }
+
+// Selected is the [Filter] of a label selector.
+type Selected struct{ labels.Selector }
+
+// Enters is as in [Filter].
+func (Selected) Enters([]*tenancy.Binding) bool { return true }
+
+// Shows is as in [Filter].
+func (s Selected) Shows(_ []*tenancy.Binding, candidate Candidate) bool {
+	return s.Matches(candidate.Labels)
+}
+
+// Shifts is as in [Filter].
+func (Selected) Shifts(_, _ []*tenancy.Binding) bool { return false }
 
 // Candidate is an object that a [Filter] judges.
 type Candidate struct {
@@ -75,6 +98,35 @@ func (s Subset) enters(bindings []*tenancy.Binding) bool {
 
 func (s Subset) shows(bindings []*tenancy.Binding, object runtime.Object) bool {
 	return s.Filter == nil || s.Filter.Enters(bindings) && s.Filter.Shows(bindings, candidateOf(object))
+}
+
+// Metadata returns that of one of the Subset's custom objects, or nil.
+func (s Subset) Metadata(snapshot *storage.Snapshot, cluster logicalcluster.Name, namespace, name string) (*metav1.ObjectMeta, error) {
+	record := snapshot.Get(s.Collection.Key(cmp.Or(s.Holder, cluster), namespace, name))
+	if record == nil {
+		return nil, nil
+	}
+	metadata, err := record.Metadata()
+	if err != nil || !s.shows(snapshot.Index().Bindings(cluster), &metav1.PartialObjectMetadata{ObjectMeta: *metadata}) {
+		return nil, err
+	}
+	return metadata, nil
+}
+
+// checkSince refuses a revision, unless it is zero, from before the Subset was what it is.
+func (s Subset) checkSince(revision int64) error {
+	if revision > 0 && revision < s.Since {
+		return apierrors.NewResourceExpired("the provider has changed what its catalogue shows; list again")
+	}
+	return nil
+}
+
+// adopt gives an object of a Holder the ID of the request's workspace, by which clients tell whose it is.
+func (s Subset) adopt(ctx context.Context, object runtime.Object) runtime.Object {
+	if cluster := tenancy.ClusterFrom(ctx); s.Holder != "" && cluster != tenancy.Wildcard {
+		tenancy.Annotate(object.(metav1.Object), logicalcluster.AnnotationKey, cluster.String())
+	}
+	return object
 }
 
 // CheckWrite refuses an object that the request could not see once it is written.

@@ -48,6 +48,8 @@ func (s *Storage) Watch(ctx context.Context, key string, options apistorage.List
 	var startErr error
 	if initial {
 		startErr = s.await(ctx, version)
+	} else {
+		startErr = t.checkSince(after)
 	}
 	snapshot := s.Store.Snapshot()
 	if initial || version == 0 {

@@ -48,7 +48,7 @@ func (k *Kind[T]) newStore(c *Catalog, sub *Subresource[T]) (rest.StandardStorag
 		CreateStrategy:            rules,
 		UpdateStrategy:            rules,
 		DeleteStrategy:            rules,
-		TableConvertor:            table[T]{k},
+		TableConvertor:            table[T]{k, c.shared.PathOf},
 		Storage:                   genericregistry.DryRunnableStorage{Storage: objects, Codec: objects.Codec},
 		ReturnDeletedObject:       k.Container || k.ReturnsDeleted,
 		ShouldDeleteDuringUpdate:  func(context.Context, string, runtime.Object, runtime.Object) bool { return !k.Container },

@@ -3,17 +3,26 @@ package registry
 import (
 	"context"
 	"fmt"
+	"slices"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metatable "k8s.io/apimachinery/pkg/api/meta/table"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
+// The columns that end a table of several workspaces' objects.
+const WorkspaceColumn, IDColumn = "Workspace", "Workspace-ID"
+
 // table prints a Kind's columns.
-type table[T storage.Object] struct{ kind *Kind[T] }
+type table[T storage.Object] struct {
+	kind   *Kind[T]
+	pathOf func(logicalcluster.Name) logicalcluster.Path
+}
 
 func (t table[T]) columns() []Column[T] {
 	if t.kind.OwnColumns {
@@ -29,8 +38,13 @@ func (t table[T]) columns() []Column[T] {
 	}})
 }
 
-func (t table[T]) ConvertToTable(_ context.Context, from, tableOptions runtime.Object) (*metav1.Table, error) {
+func (t table[T]) ConvertToTable(ctx context.Context, from, tableOptions runtime.Object) (*metav1.Table, error) {
 	columns, result := t.columns(), &metav1.Table{Rows: []metav1.TableRow{}}
+	if tenancy.ClusterFrom(ctx) == tenancy.Wildcard {
+		columns = append(slices.Clip(columns),
+			Column[T]{Name: WorkspaceColumn, Text: func(object T) string { return t.pathOf(logicalcluster.From(object)).String() }},
+			Column[T]{Name: IDColumn, Wide: true, Text: func(object T) string { return logicalcluster.From(object).String() }})
+	}
 	if options, ok := tableOptions.(*metav1.TableOptions); !ok || options == nil || !options.NoHeaders {
 		for _, column := range columns {
 			result.ColumnDefinitions = append(result.ColumnDefinitions, column.definition())

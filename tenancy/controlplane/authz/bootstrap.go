@@ -5,6 +5,8 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/warren-gateway/warren/tenancy"
 )
 
 const (
@@ -83,4 +85,27 @@ func aggregating(name, aggregate string) *rbacv1.ClusterRole {
 	result := role(name, aggregate)
 	result.AggregationRule = &rbacv1.AggregationRule{ClusterRoleSelectors: []metav1.LabelSelector{{MatchLabels: partOf(name)}}}
 	return result
+}
+
+// rolesOfBindings adds the kinds of the bindings that ask for it to view and edit, and so to admin. They have no names, so nothing can bind them alone.
+func rolesOfBindings(bindings []*tenancy.Binding) []*rbacv1.ClusterRole {
+	var reads, writes []rbacv1.PolicyRule
+	for _, binding := range bindings {
+		if !binding.InRoles {
+			continue
+		}
+		for _, bound := range binding.Resources {
+			name := bound.Resource
+			if reads = append(reads, rule(read, bound.Group, name+" "+name+"/status "+name+"/scale")); !bound.Catalogue {
+				writes = append(writes, rule(write, bound.Group, name+" "+name+"/scale"))
+			}
+		}
+		for _, action := range binding.Actions { // even a get may open a console
+			writes = append(writes, rule("get "+write, action.Of.Group, action.Of.Resource+"/"+action.Name))
+		}
+	}
+	if reads == nil {
+		return nil
+	}
+	return []*rbacv1.ClusterRole{role("", "view", reads...), role("", "edit", writes...)}
 }

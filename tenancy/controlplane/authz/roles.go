@@ -79,7 +79,7 @@ func loadRoles(data *storage.Snapshot, cluster logicalcluster.Name) *roles {
 	r := &roles{
 		store: data, cluster: cluster, byName: map[string][]*rbacv1.ClusterRole{}, resolved: map[roleName]*ruleSet{},
 	}
-	r.clusterRoles = append(readable(r, storage.ClusterRoles), bootstrapRoles...)
+	r.clusterRoles = slices.Concat(readable(r, storage.ClusterRoles), bootstrapRoles, rolesOfBindings(data.Index().Bindings(cluster)))
 	for _, role := range r.clusterRoles {
 		r.byName[role.Name] = append(r.byName[role.Name], role)
 	}
@@ -188,6 +188,7 @@ func (a *Authorizer) Aggregate(_ *storage.Txn, cluster logicalcluster.Name, role
 		return nil
 	}
 	await(storage.ClusterRoles.Prefix(cluster, ""))
+	await(storage.Bindings.Prefix(cluster, ""))
 	all := loadRoles(a.directory.Snapshot(), cluster)
 	all.clusterRoles = slices.DeleteFunc(all.clusterRoles, func(stored *rbacv1.ClusterRole) bool { return stored.UID == role.UID })
 	if all.failure != nil {

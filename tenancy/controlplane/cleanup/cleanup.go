@@ -180,7 +180,9 @@ func finishCRD(_ *storage.Txn, crd *apiextensionsv1.CustomResourceDefinition, le
 func (c *Cleaner) emptyBinding(ctx context.Context, cluster logicalcluster.Name, binding *apisv1alpha2.APIBinding, await controller.Await) (remainder, error) {
 	var collections []storage.Collection
 	for _, bound := range binding.Status.BoundResources {
-		collections = append(collections, storage.Custom(schema.GroupResource{Group: bound.Group, Resource: bound.Resource}, bound.Schema.IdentityHash))
+		if export.IsStored(bound) {
+			collections = append(collections, storage.Custom(schema.GroupResource{Group: bound.Group, Resource: bound.Resource}, bound.Schema.IdentityHash))
+		}
 	}
 	return c.emptyCollections(ctx, cluster, binding.DeletionTimestamp, await, collections...)
 }

@@ -38,7 +38,7 @@ func (c *collector) naming(cluster logicalcluster.Name, name string, matches fun
 }
 
 // locate returns where an owner would be, which is always in its dependent's
-// workspace. It fails for a kind that is not served there, and for a namespaced
+// workspace. It fails for a kind that is not stored there, and for a namespaced
 // owner of a dependent without a namespace. Such an owner never counts as gone.
 func (c *collector) locate(cluster logicalcluster.Name, owner reference) (storage.Place, bool) {
 	at := func(collection storage.Collection, namespaced bool) (storage.Place, bool) {
@@ -53,7 +53,7 @@ func (c *collector) locate(cluster logicalcluster.Name, owner reference) (storag
 	}
 	if workspace := c.directory.Cluster(cluster); workspace != nil {
 		for _, source := range workspace.Sources {
-			if defined := source.Definition; defined.Group == owner.kind.Group && defined.Names.Kind == owner.kind.Kind {
+			if defined := source.Definition; defined.Group == owner.kind.Group && defined.Names.Kind == owner.kind.Kind && !source.Catalogue {
 				return at(source.Collection(), defined.Namespaced)
 			}
 		}

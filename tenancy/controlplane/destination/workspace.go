@@ -28,7 +28,7 @@ func Workspaces(index *directory.Directory, rbac *authz.Authorizer) Finder {
 			return wildcard{index: index, apis: everywhere}
 		}
 		if cluster := index.Resolve(address.Workspace); cluster != nil {
-			return workspace{cluster: cluster, rbac: rbac.At(source)}
+			return workspace{index: index, cluster: cluster, rbac: rbac.At(source)}
 		}
 		return nil
 	}
@@ -46,6 +46,7 @@ func ForWildcard(resources []*apiset.Resource) []*apiset.Resource {
 }
 
 type workspace struct {
+	index   *directory.Directory
 	cluster *directory.Cluster
 	rbac    *authz.Authorizer
 }
@@ -72,11 +73,11 @@ func (w workspace) Why(request authorizer.Attributes) string {
 }
 
 func (w workspace) Open(name schema.GroupVersionResource, _ string) (*apiset.Resource, objectstore.Subset, error) {
-	return OpenIn(w.cluster, name)
+	return OpenIn(w.index, w.cluster, name)
 }
 
 // OpenIn opens the whole of one of a workspace's resources.
-func OpenIn(cluster *directory.Cluster, name schema.GroupVersionResource) (*apiset.Resource, objectstore.Subset, error) {
+func OpenIn(index *directory.Directory, cluster *directory.Cluster, name schema.GroupVersionResource) (*apiset.Resource, objectstore.Subset, error) {
 	resource := cluster.APIs().Find(name)
 	if resource == nil {
 		return nil, objectstore.Subset{}, cluster.APIs().Missing(name)
@@ -88,7 +89,8 @@ func OpenIn(cluster *directory.Cluster, name schema.GroupVersionResource) (*apis
 		return resource, objectstore.Subset{Collection: storage.Builtin(resource.Stored)}, nil
 	}
 	source, _ := cluster.Source(resource.Stored)
-	return resource, objectstore.Subset{Collection: source.Collection(), Causes: []string{source.Key(cluster.ID)}}, nil
+	subset, err := index.Objects(cluster.ID, source)
+	return resource, subset, err
 }
 
 // Inactive is the refusal of a workspace that a server admin has closed, and nil for any other. cluster may be nil.

@@ -12,6 +12,7 @@ import (
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/klog/v2"
@@ -39,6 +40,8 @@ var readers = map[storage.Collection]func(d *draft, name string, record *storage
 	storage.Bindings.Collection:        (*draft).readBinding,
 	kcpapi.Schemas.Collection:          (*draft).readSchema,
 	storage.Exports.Collection:         (*draft).readExport,
+	storage.CachedResources.Collection: (*draft).readCachedResource,
+	storage.CachedSlices.Collection:    (*draft).readCachedSlice,
 
 	storage.Roles.Collection:               (*draft).readPolicy,
 	storage.RoleBindings.Collection:        (*draft).readPolicy,
@@ -190,10 +193,15 @@ func (d *draft) readCRD(name string, record *storage.Record) error {
 
 func (d *draft) readBinding(name string, record *storage.Record) error {
 	d.ownSources()
+	inRoles := func(binding *tenancy.Binding) bool { return binding.Name == name && binding.InRoles }
+	wasInRoles := slices.ContainsFunc(d.Bindings, inRoles)
 	d.Bindings = slices.DeleteFunc(d.Bindings, func(binding *tenancy.Binding) bool { return binding.Name == name })
 	binding, err := storage.BindingIn(record)
 	if binding != nil {
 		d.Bindings = append(d.Bindings, binding)
+	}
+	if wasInRoles || binding != nil && binding.InRoles {
+		return d.readPolicy(name, record)
 	}
 	return err
 }
@@ -208,18 +216,6 @@ func (d *draft) readSchema(name string, record *storage.Record) error {
 		set(&d.schemas, name, d.index.schema(metadata.UID))
 	}
 	return err
-}
-
-func (d *draft) readExport(name string, record *storage.Record) error {
-	d.ownExports()
-	delete(d.exports, name)
-	object, err := storage.Exports.Decode(record)
-	if object == nil {
-		return err
-	}
-	object.ManagedFields = nil
-	set(&d.exports, name, &Export{ID: tenancy.ExportID{Cluster: d.ID, Name: object.Name}, Identity: object.Status.IdentityHash, Object: object})
-	return nil
 }
 
 // finish derives what follows from the objects. It returns nil if the workspace is gone.
@@ -239,10 +235,19 @@ func (d *draft) finish(builtin func() *apiset.Set) *Cluster {
 
 func (d *draft) deriveSources(cluster *Cluster, builtin func() *apiset.Set) {
 	cluster.Sources = slices.Collect(maps.Values(d.crds))
+	var actions map[schema.GroupResource][]apiset.Subresource
 	for _, binding := range d.Bindings {
+		for _, action := range binding.Actions {
+			if copied := d.index.schema(action.SchemaUID); copied != nil {
+				kind := schema.GroupVersionKind{Group: action.Of.Group, Version: copied.Definition.StorageVersion, Kind: copied.Definition.Names.Kind}
+				set(&actions, action.Of, append(actions[action.Of], apiset.Subresource{Name: action.Name, Kind: kind, Verbs: apiset.ActionVerbs, Proxied: true}))
+			}
+		}
 		for _, bound := range binding.Resources {
 			if copied := d.index.schema(bound.SchemaUID); copied != nil {
-				cluster.Sources = append(cluster.Sources, Source{Definition: copied.Definition, Binding: binding, Identity: bound.Identity, Deleting: binding.Deleting})
+				cluster.Sources = append(cluster.Sources, Source{
+					Definition: copied.Definition, Binding: binding, Identity: bound.Identity, Deleting: binding.Deleting, Catalogue: bound.Catalogue, Mixed: bound.Mixed,
+				})
 			}
 		}
 	}
@@ -253,22 +258,13 @@ func (d *draft) deriveSources(cluster *Cluster, builtin func() *apiset.Set) {
 	cluster.APIs = sync.OnceValue(func() *apiset.Set {
 		var resources []*apiset.Resource
 		for _, source := range sources {
-			resources = append(resources, source.Definition.Resources...)
+			for _, resource := range source.Definition.Resources {
+				if source.Catalogue {
+					resource = resource.Limited(apiset.ReadVerbs...)
+				}
+				resources = append(resources, resource.WithSubresources(actions[resource.Stored]...))
+			}
 		}
 		return builtin().With(resources...)
 	})
-}
-
-func (d *draft) deriveExports() {
-	for name, export := range d.exports {
-		var definitions []*apiset.Definition
-		for _, resource := range export.Object.Spec.Resources {
-			if defined := d.schemas[resource.Schema]; defined.Defines(resource) {
-				definitions = append(definitions, defined.Definition)
-			}
-		}
-		if !slices.Equal(definitions, export.Definitions) {
-			d.exports[name] = &Export{ID: export.ID, Identity: export.Identity, Object: export.Object, Definitions: definitions}
-		}
-	}
 }

@@ -1,10 +1,7 @@
 package directory
 
 import (
-	"cmp"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
@@ -47,9 +44,11 @@ type Cluster struct {
 	// Sources has an entry for each custom or bound resource in APIs.
 	Sources []Source
 
-	crds    map[string]Source
-	schemas map[string]*Schema
-	exports map[string]*Export
+	crds         map[string]Source
+	schemas      map[string]*Schema
+	exports      map[string]*Export
+	cached       map[string]*cachedResource
+	cachedSlices map[string]cachedSlice
 }
 
 // Source is where a custom or bound resource comes from.
@@ -59,6 +58,8 @@ type Source struct {
 	Binding  *tenancy.Binding
 	Identity string
 	Deleting bool
+	// Catalogue and Mixed are as in [tenancy.BoundResource].
+	Catalogue, Mixed bool
 }
 
 // Collection returns where the resource's objects lie.
@@ -111,76 +112,7 @@ func (c *Cluster) Accepts(claimer tenancy.ExportID, claim apisv1alpha2.Permissio
 // Binds reports whether one of the workspace's bindings uses a schema. c may be nil.
 func (c *Cluster) Binds(schema types.UID) bool {
 	return c != nil && slices.ContainsFunc(c.Bindings, func(binding *tenancy.Binding) bool {
-		return slices.ContainsFunc(binding.Resources, func(bound tenancy.BoundResource) bool { return bound.SchemaUID == schema })
+		return slices.ContainsFunc(binding.Resources, func(bound tenancy.BoundResource) bool { return bound.SchemaUID == schema }) ||
+			slices.ContainsFunc(binding.Actions, func(bound tenancy.BoundAction) bool { return bound.SchemaUID == schema })
 	})
-}
-
-// Schema is an APIResourceSchema.
-type Schema struct {
-	Cluster    logicalcluster.Name
-	Name       string
-	UID        types.UID
-	Definition *apiset.Definition
-}
-
-// Schema returns one of the workspace's APIResourceSchemas, or nil. c may be nil.
-func (c *Cluster) Schema(name string) *Schema {
-	if c == nil {
-		return nil
-	}
-	return c.schemas[name]
-}
-
-// Export is an APIExport.
-type Export struct {
-	ID tenancy.ExportID
-	// Identity is empty until the export has one.
-	Identity string
-	Object   *apisv1alpha2.APIExport
-	// Definitions are the schemas of those of its resources that have one.
-	Definitions []*apiset.Definition
-}
-
-// UnprovenClaimsAnnotation lists an export's claims on resources whose export its
-// writer had no right to bind. Only the server writes it.
-const UnprovenClaimsAnnotation = "apis.warren.dev/unproven-claims"
-
-// UnprovenClaims reads [UnprovenClaimsAnnotation].
-func UnprovenClaims(export *apisv1alpha2.APIExport) []string {
-	return strings.Split(export.Annotations[UnprovenClaimsAnnotation], ",")
-}
-
-// Export returns one of the workspace's exports, or nil. c may be nil.
-func (c *Cluster) Export(name string) *Export {
-	if c == nil {
-		return nil
-	}
-	return c.exports[name]
-}
-
-// Exports returns the workspace's exports, by name.
-func (c *Cluster) Exports() []*Export {
-	return slices.SortedFunc(maps.Values(c.exports), func(a, b *Export) int { return cmp.Compare(a.ID.Name, b.ID.Name) })
-}
-
-// StandsIn reports whether a name is that of an export in kcp's root whose binding asks for nothing here, as its kinds
-// are built in or not offered. A real export of that name comes first. c may be nil.
-func (c *Cluster) StandsIn(export string) bool {
-	return c != nil && c.ID == tenancy.Root && c.exports[export] == nil &&
-		slices.Contains([]string{"tenancy.kcp.io", "topology.kcp.io", "cache.kcp.io", "shards.core.kcp.io"}, export)
-}
-
-// Definition returns the schema of an exported resource, or nil.
-func (e *Export) Definition(resource schema.GroupResource) *apiset.Definition {
-	for _, definition := range e.Definitions {
-		if definition.GroupResource == resource {
-			return definition
-		}
-	}
-	return nil
-}
-
-// Defines reports whether the schema is that of a resource in an export. s may be nil.
-func (s *Schema) Defines(resource apisv1alpha2.ResourceSchema) bool {
-	return s != nil && s.Definition.GroupResource == schema.GroupResource{Group: resource.Group, Resource: resource.Name}
 }

@@ -130,7 +130,7 @@ func cowsBinding(name string) *apisv1alpha2.APIBinding {
 	binding := &apisv1alpha2.APIBinding{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	binding.Spec.Reference.Export, binding.Status.APIExportClusterName = &apisv1alpha2.ExportBindingReference{Name: "cows"}, "farm"
 	binding.Status.BoundResources = []apisv1alpha2.BoundAPIResource{
-		{Group: group, Resource: "cows", Schema: apisv1alpha2.BoundAPIResourceSchema{UID: "farm", IdentityHash: "key"}},
+		{Group: group, Resource: "cows", Schema: apisv1alpha2.BoundAPIResourceSchema{UID: "farm", IdentityHash: "key"}, StorageVersions: []string{"v1"}},
 	}
 	return binding
 }

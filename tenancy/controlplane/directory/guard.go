@@ -33,6 +33,9 @@ func (d *Directory) GuardCreate(txn *storage.Txn, place storage.Place) error {
 			txn.Get(source.Key(place.Cluster))
 			source, served = d.Cluster(place.Cluster).Source(resource)
 		}
+		if source.Catalogue {
+			return refuse("they are a provider's catalogue, which consumers only read")
+		}
 		if !served || source.Deleting || source.Collection() != place.Collection {
 			return refuse("its CustomResourceDefinition or APIBinding is being deleted and takes no new objects")
 		}

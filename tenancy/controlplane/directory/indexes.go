@@ -225,6 +225,9 @@ func countBindings(steps map[string]int, cluster *Cluster, step int) {
 	bound := map[tenancy.BoundResource]bool{}
 	for _, binding := range cluster.Bindings {
 		steps[consumes(binding.Export)+cluster.ID.String()] += step
+		for _, action := range binding.Actions {
+			steps[usesSchema(action.SchemaUID)+cluster.ID.String()] += step
+		}
 		for _, resource := range binding.Resources {
 			steps[usesSchema(resource.SchemaUID)+cluster.ID.String()] += step
 			bound[tenancy.BoundResource{GroupResource: resource.GroupResource, Identity: resource.Identity}] = true

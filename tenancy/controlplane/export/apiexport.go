@@ -3,9 +3,11 @@ package export
 import (
 	"cmp"
 	"context"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha1 "github.com/kcp-dev/sdk/apis/apis/v1alpha1"
@@ -15,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/apis/validate"
@@ -36,7 +39,7 @@ func (m *Manager) APIExports() *registry.Kind[*apisv1alpha2.APIExport] {
 		if errs := limitExport(export, old); len(errs) > 0 {
 			return errs
 		}
-		return append(m.validateExportSpec(field.NewPath("spec"), export.Spec, indexClaims(old.Spec.PermissionClaims)), validateKept(export, old)...)
+		return slices.Concat(m.validateExportSpec(field.NewPath("spec"), export.Spec, indexClaims(old.Spec.PermissionClaims)), validateKept(export, old), validateCanary(export))
 	}
 	kind.Subresources = []registry.Subresource[*apisv1alpha2.APIExport]{registry.ServerStatus[*apisv1alpha2.APIExport]()}
 	kind.Columns = []registry.Column[*apisv1alpha2.APIExport]{
@@ -49,6 +52,9 @@ func (m *Manager) APIExports() *registry.Kind[*apisv1alpha2.APIExport] {
 			return listed(export.Spec.PermissionClaims, func(c apisv1alpha2.PermissionClaim) schema.GroupResource {
 				return schema.GroupResource{Group: c.Group, Resource: c.Resource}
 			})
+		}},
+		{Name: "Consumers", Count: func(export *apisv1alpha2.APIExport) int {
+			return len(m.Directory.Consumers(tenancy.ExportID{Cluster: logicalcluster.From(export), Name: export.Name}))
 		}},
 		{Name: "Identity", Wide: true, Text: func(export *apisv1alpha2.APIExport) string { return export.Status.IdentityHash }},
 	}
@@ -64,14 +70,22 @@ func (m *Manager) APIExports() *registry.Kind[*apisv1alpha2.APIExport] {
 			export.Spec.Identity = old.Spec.Identity
 		}
 	}
+	kind.Warn = m.warnOfExport
 	kind.Check = m.checkEvolution
 	kind.Authorized = func(_ context.Context, export *apisv1alpha2.APIExport) registry.Values {
 		const unproven = directory.UnprovenClaimsAnnotation
 		foreign := slices.DeleteFunc(slices.Clone(export.Spec.PermissionClaims), func(claim apisv1alpha2.PermissionClaim) bool { return !m.isForeign(claim) })
 		return registry.Values{"a claim on another export's resource": foreign, "the annotation " + unproven: export.Annotations[unproven]}
 	}
-	kind.Commit = controller.OnCommit(m.reconcileExport)
-	kind.Controllers = []controller.Controller{controller.For(m.Store, storage.Exports, m.reconcileExport)}
+	kind.Commit = func(ctx context.Context, txn *storage.Txn, export, old *apisv1alpha2.APIExport) error {
+		if old == nil || old.Generation != export.Generation || !maps.Equal(old.Annotations, export.Annotations) {
+			restartMigration(export)
+		}
+		return m.reconcileExport(txn, tenancy.ClusterFrom(ctx), export, controller.Never)
+	}
+	exports := controller.For(m.Store, storage.Exports, m.reconcileExport)
+	exports.Sums = exportOfChange
+	kind.Controllers = []controller.Controller{exports, m.migrations("export migrations", storage.Exports.Collection, m.migrateExport)}
 	return kind
 }
 
@@ -96,18 +110,16 @@ func (m *Manager) validateExportSpec(at *field.Path, spec apisv1alpha2.APIExport
 	var errs field.ErrorList
 	offered, claimed := validate.Seen[apisv1alpha2.GroupResource]{}, validate.Seen[apisv1alpha2.GroupResource]{}
 	for i, resource := range spec.Resources {
-		at, name := at.Child("resources").Index(i), resource.Name+"."+cmp.Or(resource.Group, "core")
+		at, name := at.Child("resources").Index(i), apiset.CRDName(directory.DefinedAs(resource))
 		_, afterPrefix, _ := strings.Cut(resource.Schema, ".")
 		errs = append(errs, slices.Concat(
 			validate.That(afterPrefix == name && len(validation.IsDNS1123Subdomain(resource.Schema)) == 0, field.Invalid(at.Child("schema"), resource.Schema, "must be <prefix>.<plural>.<group>, naming this resource")),
 			validate.That(!m.isReserved(resource.Group, resource.Name), field.Invalid(at.Child("group"), resource.Group, "warren itself serves this group, or this resource of it")),
-			validate.That(offered.First(apisv1alpha2.GroupResource{Group: resource.Group, Resource: resource.Name}), field.Duplicate(at, name)),
-			validate.That(resource.Storage.Virtual == nil, field.Forbidden(at.Child("storage", "virtual"), "operation not supported: the only storage is crd")))...)
+			validate.That(offered.First(apisv1alpha2.GroupResource{Group: resource.Group, Resource: resource.Name}), field.Duplicate(at, apiset.CRDName(directory.NameOf(resource)))),
+			m.validateStorage(at, resource, spec.Resources))...)
 	}
 	if spec.Identity != nil && spec.Identity.SecretRef != nil {
-		secret := spec.Identity.SecretRef
-		errs = append(errs, validate.That(tenancy.IsSegment(secret.Namespace) && tenancy.IsSegment(secret.Name),
-			field.Invalid(at.Child("identity", "secretRef"), secret, "needs the namespace and name of a Secret"))...)
+		errs = append(errs, validateSecretRef(at, spec.Identity.SecretRef)...)
 	}
 	if policy := spec.MaximalPermissionPolicy; policy != nil && policy.Local == nil {
 		errs = append(errs, field.Required(at.Child("maximalPermissionPolicy", "local"), ""))
@@ -129,10 +141,18 @@ func (m *Manager) reconcileExport(txn *storage.Txn, cluster logicalcluster.Name,
 	if export.DeletionTimestamp != nil {
 		return nil
 	}
-	secret, err := m.identitySecret(txn, cluster, export, await)
+	found, err := m.identify(txn, cluster, export.Name, cmp.Or(export.Spec.Identity, &apisv1alpha2.Identity{}).SecretRef, export.Status.IdentityHash, await)
 	if err != nil {
 		return err
 	}
-	report(export, apisv1alpha2.APIExportIdentityValid, apisv1alpha2.IdentityVerificationFailedReason, verifyIdentity(export, secret))
+	if found.secret != nil {
+		export.Spec.Identity = &apisv1alpha2.Identity{SecretRef: found.secret}
+	}
+	if found.hash != export.Status.IdentityHash {
+		export.Status.IdentityHash = found.hash
+		tenancy.Annotate(export, directory.IdentitySinceAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
+	}
+	report(export, apisv1alpha2.APIExportIdentityValid, apisv1alpha2.IdentityVerificationFailedReason, found.problem)
+	m.reportOffer(cluster, export, await)
 	return m.addSlice(txn, cluster, export, await)
 }

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -24,6 +25,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
 	"github.com/warren-gateway/warren/tenancy/controlplane/pin"
+	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -41,9 +43,9 @@ func (m *Manager) APIBindings() *registry.Kind[*apisv1alpha2.APIBinding] {
 	kind.Validate = validateBinding
 	kind.Warn = func(ctx context.Context, binding, old *apisv1alpha2.APIBinding) []string {
 		if export := binding.Spec.Reference.Export; old == nil {
-			return m.WarnOfStandIn(tenancy.ClusterFrom(ctx), export.Path, export.Name)
+			return append(m.WarnOfStandIn(tenancy.ClusterFrom(ctx), export.Path, export.Name), warnOfFlag(binding, tenancy.RolesAnnotation)...)
 		}
-		return nil
+		return warnOfFlag(binding, tenancy.RolesAnnotation)
 	}
 	kind.Releases = withdrawsWithoutGrowing
 	kind.Columns = []registry.Column[*apisv1alpha2.APIBinding]{
@@ -59,6 +61,9 @@ func (m *Manager) APIBindings() *registry.Kind[*apisv1alpha2.APIBinding] {
 			}
 			return ""
 		}},
+		{Name: "Unanswered", Text: func(b *apisv1alpha2.APIBinding) string {
+			return cmp.Or(strings.Join(unanswered(b, b.Status.ExportPermissionClaims), ","), "<none>")
+		}},
 	}
 	kind.Container = true
 	kind.Subresources = []registry.Subresource[*apisv1alpha2.APIBinding]{registry.ServerStatus[*apisv1alpha2.APIBinding]()}
@@ -66,13 +71,7 @@ func (m *Manager) APIBindings() *registry.Kind[*apisv1alpha2.APIBinding] {
 		m.Directory.AnnotatePath(tenancy.ClusterFrom(ctx), binding)
 		m.keepShown(ctx, binding, old)
 	}
-	kind.Check = func(ctx context.Context, binding, old *apisv1alpha2.APIBinding) error {
-		if old != nil {
-			return nil // the reference is immutable
-		}
-		_, err := m.Authorizer.CheckBind(ctx, binding.Spec.Reference.Export.Path, binding.Spec.Reference.Export.Name)
-		return err
-	}
+	kind.Check = m.checkBinding
 	kind.Commit = func(ctx context.Context, txn *storage.Txn, binding, old *apisv1alpha2.APIBinding) error {
 		if old != nil {
 			return m.updateBinding(txn, tenancy.ClusterFrom(ctx), binding, old)
@@ -87,9 +86,36 @@ func (m *Manager) APIBindings() *registry.Kind[*apisv1alpha2.APIBinding] {
 	}
 	kind.Controllers = []controller.Controller{controller.For(m.Store, storage.Bindings, m.reconcileBinding)}
 	kind.Authorized = func(_ context.Context, binding *apisv1alpha2.APIBinding) registry.Values {
-		return registry.Values{"spec.reference": binding.Spec.Reference}
+		return registry.Values{"spec.reference": binding.Spec.Reference, "the annotation " + tenancy.RolesAnnotation: binding.Annotations[tenancy.RolesAnnotation]}
 	}
 	return kind
+}
+
+func (m *Manager) checkBinding(ctx context.Context, binding, old *apisv1alpha2.APIBinding) error {
+	claims := binding.Status.ExportPermissionClaims
+	if reference := binding.Spec.Reference.Export; old == nil { // it is immutable
+		provider, err := m.Authorizer.CheckBind(ctx, reference.Path, reference.Name)
+		if err != nil {
+			return err
+		}
+		if export := m.Directory.Cluster(provider).Export(reference.Name); export != nil {
+			claims = export.Object.Spec.PermissionClaims
+		}
+	}
+	// Only now, as one who may not bind an export must not learn its claims.
+	if open := unanswered(binding, claims); len(open) > 0 && binding.DeletionTimestamp == nil {
+		warning.AddWarning(ctx, "", describeUnanswered(open))
+	}
+	if binding.Annotations[tenancy.RolesAnnotation] != "true" || old != nil && old.Annotations[tenancy.RolesAnnotation] == "true" {
+		return nil
+	}
+	// It widens roles by whatever the provider exports, now or later, so no list of rights that are held would do.
+	caller, _ := request.UserFrom(ctx)
+	may, err := m.Authorizer.May(tenancy.ClusterFrom(ctx), caller, "escalate", storage.ClusterRoles.Resource(), "")
+	if !may || tenancy.AddressFrom(ctx).Service == tenancy.ExportService {
+		return cmp.Or(err, status.Forbidden("the annotation %s adds to the roles view, edit and admin, so it needs the verb escalate on clusterroles, and cannot be set through a claim", tenancy.RolesAnnotation))
+	}
+	return nil
 }
 
 // keepShown lets no consumer hide objects that its provider has seen, which the provider would take for their deletion.
@@ -100,7 +126,7 @@ func (m *Manager) keepShown(ctx context.Context, binding, old *apisv1alpha2.APIB
 	}
 	for _, bound := range old.Status.BoundResources {
 		objects := storage.Custom(schema.GroupResource{Group: bound.Group, Resource: bound.Resource}, bound.Schema.IdentityHash)
-		if m.Store.Snapshot().Count(storage.Range{Prefix: objects.Prefix(tenancy.ClusterFrom(ctx), "")}) > 0 {
+		if IsStored(bound) && m.Store.Snapshot().Count(storage.Range{Prefix: objects.Prefix(tenancy.ClusterFrom(ctx), "")}) > 0 {
 			tenancy.Annotate(binding, key, "")
 			warning.AddWarning(ctx, "", "the annotation "+key+" has no effect: the binding already has objects")
 		}
@@ -184,6 +210,8 @@ func (m *Manager) reconcileBinding(txn *storage.Txn, cluster logicalcluster.Name
 		blocked = obstacle{}
 	} else if blocked.error == nil {
 		blocked = withinRoom(binding, func() obstacle { return m.followExport(txn, cluster, binding, export, await) })
+	} else {
+		dropVirtual(&binding.Status)
 	}
 	if storage.IsUnavailable(blocked.error) {
 		return blocked.error

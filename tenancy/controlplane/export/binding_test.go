@@ -106,7 +106,7 @@ func TestASchemaGivesWayOnlyToOneThatReadsWhatIsStored(t *testing.T) {
 	}{
 		{"a new storage version", "v1", schemaOf("b", "cows", "Cow", "v3", "v2", "v1"), ""},
 		{"an unused version dropped", "v2", schemaOf("b", "cows", "Cow", "v2"), ""},
-		{"a used version dropped", "v1", schemaOf("b", "cows", "Cow", "v2"), "v1 would be dropped; write every object again"},
+		{"a used version dropped", "v1", schemaOf("b", "cows", "Cow", "v2"), "v1 would be dropped, and daisy in workspace"},
 		{"the storage version dropped", "v1", schemaOf("b", "cows", "Cow", "v1"), "v2 would be dropped"},
 		{"another kind", "v2", schemaOf("b", "cows", "Ox", "v2"), "from Cow to Ox"},
 		{"another scope", "v2", namespaced, "scope would change"},

@@ -9,6 +9,8 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
+	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
@@ -60,12 +62,40 @@ func (m *Manager) applyClaims(cluster logicalcluster.Name, binding *apisv1alpha2
 		unapplied = fmt.Errorf("the export claims resources that are not built in, nor part of the export that the claim names: %s", status.List(unknown))
 	}
 	report(binding, apisv1alpha2.PermissionClaimsApplied, apisv1alpha2.InternalErrorReason, unapplied)
+	if open := unanswered(binding, binding.Status.ExportPermissionClaims); len(open) > 0 {
+		inform(binding, claimsAnswered, false, "UnansweredClaims", describeUnanswered(open))
+	} else if len(asked) > 0 {
+		report(binding, claimsAnswered, "", nil)
+	} else {
+		conditions.Delete(binding, claimsAnswered)
+	}
+}
+
+// claimsAnswered is a condition of a binding whose export has claims. It has no part in Ready, on which controllers wait.
+const claimsAnswered conditionsv1alpha1.ConditionType = "PermissionClaimsAnswered"
+
+// unanswered names the claims that a binding neither accepts nor rejects.
+func unanswered(binding *apisv1alpha2.APIBinding, claims []apisv1alpha2.PermissionClaim) (open []string) {
+	answered := sets.New[claimKey]()
+	for _, answer := range binding.Spec.PermissionClaims {
+		answered.Insert(keyOf(answer.PermissionClaim))
+	}
+	for _, claim := range claims {
+		if !answered.Has(keyOf(claim)) {
+			open = append(open, schema.GroupResource{Group: claim.Group, Resource: claim.Resource}.String())
+		}
+	}
+	return open
+}
+
+func describeUnanswered(open []string) string {
+	return "the provider gets 403 for these claims, which spec.permissionClaims neither accepts nor rejects: " + status.List(open)
 }
 
 // isUnknown reports whether a claim names a resource that is not there to be had. Whether an identity exists is no
 // consumer's business, so a claim on another export's resource is judged only once the workspace binds that identity.
 func (m *Manager) isUnknown(id logicalcluster.Name, claim apisv1alpha2.PermissionClaim, await controller.Await) bool {
-	resource := schema.GroupResource{Group: claim.Group, Resource: claim.Resource}
+	resource := claimedObjects(claim)
 	if !m.isForeign(claim) {
 		return !slices.ContainsFunc(m.Directory.Builtin().Resources(), func(r *apiset.Resource) bool { return r.GroupResource() == resource })
 	}
@@ -77,6 +107,12 @@ func (m *Manager) isUnknown(id logicalcluster.Name, claim apisv1alpha2.Permissio
 	source, _ := cluster.Source(resource)
 	offered, _ := m.Directory.Exported(resource, claim.IdentityHash)
 	return source.Identity != claim.IdentityHash && offered == nil
+}
+
+// claimedObjects names the resource that a claim is on, or on one of whose actions.
+func claimedObjects(claim apisv1alpha2.PermissionClaim) schema.GroupResource {
+	resource, _ := tenancy.SplitAction(schema.GroupResource{Group: claim.Group, Resource: claim.Resource})
+	return resource
 }
 
 // commonVerbs intersects two lists, in which * stands for every verb of the other.
@@ -116,7 +152,7 @@ func (m *Manager) markUnprovenClaims(ctx context.Context, export, old *apisv1alp
 		if authz.IsServerAdmin(caller) {
 			continue
 		}
-		_, owner := m.Directory.Exported(schema.GroupResource{Group: claim.Group, Resource: claim.Resource}, claim.IdentityHash)
+		_, owner := m.Directory.Exported(claimedObjects(claim), claim.IdentityHash)
 		if owner == nil {
 			unproven = append(unproven, claim.String())
 		} else if may, err := m.Authorizer.May(owner.ID.Cluster, caller, "bind", storage.Exports.Resource(), owner.ID.Name); err != nil {
@@ -179,8 +215,11 @@ func withdrawsWithoutGrowing(binding, old *apisv1alpha2.APIBinding) bool {
 }
 
 func validateClaim(at *field.Path, claim apisv1alpha2.PermissionClaim) field.ErrorList {
+	resource, action, isAction := strings.Cut(claim.Resource, "/")
 	errs := slices.Concat(
-		validate.That(len(validation.IsDNS1035Label(claim.Resource)) == 0, field.Invalid(at.Child("resource"), claim.Resource, "must be the plural name of a resource")),
+		validate.That(len(validation.IsDNS1035Label(resource)) == 0, field.Invalid(at.Child("resource"), claim.Resource, "must be the plural name of a resource")),
+		validate.That(!isAction || len(validation.IsDNS1035Label(action)) == 0 && claim.IdentityHash != "" && action != "status" && action != "scale",
+			field.Invalid(at.Child("resource"), claim.Resource, "only another export's action can be claimed as a subresource; status and scale come with their resource")),
 		validate.That(claim.Group == "" || len(validation.IsDNS1123Subdomain(claim.Group)) == 0, field.Invalid(at.Child("group"), claim.Group, "must be an API group")),
 		validate.That(len(claim.Verbs) > 0, field.Required(at.Child("verbs"), "")),
 		validate.Count(at.Child("verbs"), len(claim.Verbs), 0, maxVerbs))

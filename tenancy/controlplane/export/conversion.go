@@ -98,6 +98,8 @@ func exportFromV1alpha1(in *apisv1alpha1.APIExport) (*apisv1alpha2.APIExport, er
 	rest := *in
 	rest.Spec.LatestResourceSchemas = nil
 	out, err := convert(&rest, len(in.Spec.PermissionClaims), apisv1alpha2.Convert_v1alpha1_APIExport_To_v1alpha2_APIExport)
+	virtual := out.Spec.Resources // which the SDK has kept in an annotation
+	out.Spec.Resources = nil
 	for _, name := range in.Spec.LatestResourceSchemas {
 		_, afterPrefix, _ := strings.Cut(name, ".")
 		plural, group, _ := strings.Cut(afterPrefix, ".")
@@ -106,6 +108,7 @@ func exportFromV1alpha1(in *apisv1alpha1.APIExport) (*apisv1alpha2.APIExport, er
 		}
 		out.Spec.Resources = append(out.Spec.Resources, apisv1alpha2.ResourceSchema{Name: plural, Group: group, Schema: name})
 	}
+	out.Spec.Resources = append(out.Spec.Resources, virtual...)
 	defaultExport(out)
 	if !slices.ContainsFunc(in.Spec.PermissionClaims, hasResourceSelector) {
 		delete(out.Annotations, olderClaims) // there is nothing for it to keep

@@ -47,15 +47,26 @@ func (m *Manager) CRDs() *registry.Kind[*crdObject] {
 		Validate:          m.validateCRD,
 		Container:         true,
 		Commit:            m.commitCRD,
-		Controllers:       []controller.Controller{controller.For(m.Store, storage.CRDs, m.reconcileCRD)},
-		Warn: func(ctx context.Context, object, _ *crdObject) []string {
+		Controllers:       []controller.Controller{controller.For(m.Store, storage.CRDs, m.reconcileCRD), m.migrations("CRD migrations", storage.CRDs.Collection, m.migrateCRD)},
+		Warn: func(ctx context.Context, object, old *crdObject) []string {
+			if old != nil && m.hasObjects(tenancy.ClusterFrom(ctx), old) {
+				warnOfDrift(ctx, object.Name, &old.Spec, &object.Spec)
+			}
 			internal, err := toInternal(object)
 			if err != nil {
 				return nil // validation has reported it
 			}
-			return customresourcedefinition.NewStrategy(nil).WarningsOnCreate(ctx, internal)
+			return append(customresourcedefinition.NewStrategy(nil).WarningsOnCreate(ctx, internal), warnOfFlag(object, MigrateAnnotation)...)
 		},
 	}
+}
+
+func resourceOf(crd *crdObject) schema.GroupResource {
+	return schema.GroupResource{Group: crd.Spec.Group, Resource: crd.Spec.Names.Plural}
+}
+
+func (m *Manager) hasObjects(cluster logicalcluster.Name, crd *crdObject) bool {
+	return m.checkEmpty(cluster, resourceOf(crd), storage.LocalIdentity) != nil
 }
 
 func (m *Manager) commitCRD(ctx context.Context, txn *storage.Txn, crd, old *crdObject) error {
@@ -68,6 +79,7 @@ func (m *Manager) commitCRD(ctx context.Context, txn *storage.Txn, crd, old *crd
 			}
 		}
 	}
+	restartCRDMigration(crd)
 	err := m.reconcileCRD(txn, tenancy.ClusterFrom(ctx), crd, controller.Never)
 	if names := apihelpers.FindCRDCondition(crd, apiextensionsv1.NamesAccepted); names != nil && names.Status == apiextensionsv1.ConditionFalse {
 		warning.AddWarning(ctx, "", names.Message)
@@ -120,7 +132,7 @@ func (m *Manager) validateCRD(ctx context.Context, object, old *crdObject) field
 	if problem := m.validateGroup(&object.Spec); problem != nil {
 		return field.ErrorList{problem}
 	}
-	if name := apiset.CRDName(schema.GroupResource{Group: object.Spec.Group, Resource: object.Spec.Names.Plural}); slices.Contains(workloadGroups, object.Spec.Group) && object.Name != name {
+	if name := apiset.CRDName(resourceOf(object)); slices.Contains(workloadGroups, object.Spec.Group) && object.Name != name {
 		return field.ErrorList{field.Invalid(field.NewPath("metadata", "name"), object.Name, "must be "+name+", after spec.names.plural and spec.group")}
 	}
 	// One that is stored over a limit can still have its metadata changed.

@@ -11,8 +11,11 @@ import (
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
 	"github.com/kcp-dev/sdk/apis/third_party/conditions/util/conditions"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/controlplane/pin"
@@ -27,6 +30,17 @@ type Manager struct {
 	Pins       *pin.Pins
 	// ExternalURL starts every published URL.
 	ExternalURL string
+	// Convert reads a stored object in its storage version, by its schema's webhook.
+	Convert func(definition *apiset.Definition, value []byte) (runtime.Object, error)
+}
+
+// inform is report for what is no fault of the object's, and always has a message.
+func inform(object conditions.Setter, condition conditionsv1alpha1.ConditionType, holds bool, reason, message string) {
+	next := conditions.FalseCondition(condition, reason, conditionsv1alpha1.ConditionSeverityWarning, "%s", message)
+	if holds {
+		next.Status, next.Severity = corev1.ConditionTrue, conditionsv1alpha1.ConditionSeverityNone
+	}
+	conditions.Set(object, next)
 }
 
 // report makes a condition true, or false with the problem as its message.

@@ -24,7 +24,8 @@ const (
 	maxFollowedBytes       = storage.MaxValueBytes / 2
 	maxFollowedAnnotations = apivalidation.TotalAnnotationSizeLimitB - 32<<10
 
-	tooLargeReason = "TooLarge"
+	tooLargeReason     = "TooLarge"
+	incompatibleReason = "IncompatibleSchema"
 )
 
 // obstacle is why a binding is not all that its export offers.
@@ -74,20 +75,31 @@ func (m *Manager) followExport(txn *storage.Txn, cluster logicalcluster.Name, bi
 
 	await(kcpapi.Schemas.Prefix(export.ID.Cluster, ""))
 	provider := m.Directory.Cluster(export.ID.Cluster)
-	b := binder{
-		Manager: m, txn: txn, await: await, cluster: cluster, identity: export.Identity, status: &binding.Status,
-		at: map[schema.GroupResource]int{}, siblings: takenNames{},
-	}
+	b := binder{Manager: m, txn: txn, await: await, cluster: cluster, identity: export.Identity, status: &binding.Status, at: map[schema.GroupResource]int{}, siblings: takenNames{}}
 	b.rivals = m.rivalNames(txn, cluster, storage.Bindings.Key(cluster, "", binding.Name), await)
+	dropVirtual(b.status)
 	for i, bound := range binding.Status.BoundResources {
 		b.at[schema.GroupResource{Group: bound.Group, Resource: bound.Resource}] = i
 	}
-	for _, resource := range export.Object.Spec.Resources {
+	// An action needs its resource, and the status keeps one order.
+	rank := func(resource apisv1alpha2.ResourceSchema) int {
+		return slices.Index([]bool{resource.Storage.Virtual == nil, isCatalogue(resource), true}, true)
+	}
+	for _, resource := range slices.SortedStableFunc(slices.Values(export.Object.Spec.Resources), func(a, b apisv1alpha2.ResourceSchema) int { return rank(a) - rank(b) }) {
 		var blocked obstacle
-		if defined := provider.Schema(resource.Schema); !defined.Defines(resource) {
-			blocked = invalid(apisv1alpha2.APIResourceSchemaInvalidReason,
-				fmt.Errorf("APIExport %s has no APIResourceSchema %s that defines %s", export.ID.Name, resource.Schema, resource.Name))
-		} else if blocked = b.bind(defined); blocked.error == nil {
+		name := export.Canary.SchemaFor(cluster, resource)
+		defined := provider.Schema(name)
+		switch {
+		case !defined.Defines(resource):
+			blocked = invalid(apisv1alpha2.APIResourceSchemaInvalidReason, fmt.Errorf("APIExport %s has no APIResourceSchema %s that defines %s", export.ID.Name, name, resource.Name))
+		case isAction(resource):
+			blocked = b.bindAction(directory.NameOf(resource), defined)
+		case isCatalogue(resource):
+			blocked = b.bindCatalogue(export, defined)
+		default:
+			blocked = b.bind(defined)
+		}
+		if blocked.error == nil && !isAction(resource) {
 			b.siblings.add(defined.Definition, export.ID.Name)
 		}
 		if first.error == nil {
@@ -105,47 +117,63 @@ type binder struct {
 	cluster  logicalcluster.Name
 	identity string
 	status   *apisv1alpha2.APIBindingStatus
-	// at finds what was bound before in the status.
+	// at finds what is bound in the status.
 	at       map[schema.GroupResource]int
 	siblings takenNames
 	rivals   claimNames
 }
 
-func (b binder) bind(defined *directory.Schema) obstacle {
-	definition, all := defined.Definition, &b.status.BoundResources
-	i, known := b.at[definition.GroupResource]
-	if known && (*all)[i].Schema.UID == string(defined.UID) {
-		return obstacle{}
+func (b binder) find(name schema.GroupResource) int {
+	if i, known := b.at[name]; known {
+		return i
 	}
+	return -1
+}
 
-	if known { // writing the objects again can make them readable
-		b.await(storage.Custom(definition.GroupResource, b.identity).Prefix(b.cluster, ""))
+func (b binder) bind(defined *directory.Schema) obstacle {
+	definition := defined.Definition
+	if i := b.find(definition.GroupResource); i >= 0 {
+		if b.status.BoundResources[i].Schema.UID == string(defined.UID) {
+			return obstacle{}
+		}
+		b.await(storage.Custom(definition.GroupResource, b.identity).Prefix(b.cluster, "")) // writing the objects again can make them readable
 	}
 	if err := b.checkReadable(b.Directory.Cluster(b.cluster), b.identity, definition); err != nil {
-		return obstacle{apisv1alpha2.BindingUpToDate, "IncompatibleSchema", err}
+		return obstacle{apisv1alpha2.BindingUpToDate, incompatibleReason, err}
 	}
+	bound, blocked := b.add(definition.GroupResource, defined)
+	if bound != nil && !slices.Contains(bound.StorageVersions, definition.StorageVersion) {
+		bound.StorageVersions = append(bound.StorageVersions, definition.StorageVersion)
+	}
+	return blocked
+}
+
+// add records a resource if its names are free, and returns its entry.
+func (b binder) add(name schema.GroupResource, defined *directory.Schema) (*apisv1alpha2.BoundAPIResource, obstacle) {
+	definition := defined.Definition
 	conflict := b.rivals(definition.Group, definition.Names)
 	if name, _ := b.siblings.find(definition.Group, definition.Names); conflict == nil && name != "" {
 		conflict = fmt.Errorf("the export uses the name %q twice in group %s", name, definition.Group)
 	}
 	if conflict != nil {
-		return obstacle{apisv1alpha2.BindingUpToDate, apisv1alpha2.NamingConflictsReason, conflict}
+		return nil, obstacle{apisv1alpha2.BindingUpToDate, apisv1alpha2.NamingConflictsReason, conflict}
 	}
+	return b.record(name, defined)
+}
 
+func (b binder) record(name schema.GroupResource, defined *directory.Schema) (*apisv1alpha2.BoundAPIResource, obstacle) {
 	// While the schema exists its copy does, so the binding depends on it.
 	b.txn.Get(kcpapi.Schemas.Key(defined.Cluster, "", defined.Name))
 	if b.Directory.Cluster(defined.Cluster).Schema(defined.Name) != defined {
-		return invalid(apisv1alpha2.APIResourceSchemaInvalidReason, fmt.Errorf("APIResourceSchema %s has been deleted", defined.Name))
+		return nil, invalid(apisv1alpha2.APIResourceSchemaInvalidReason, fmt.Errorf("APIResourceSchema %s has been deleted", defined.Name))
 	}
-	if !known {
-		i, *all = len(*all), append(*all, apisv1alpha2.BoundAPIResource{Group: definition.Group, Resource: definition.Resource})
+	all := &b.status.BoundResources
+	if b.find(name) < 0 {
+		b.at[name], *all = len(*all), append(*all, apisv1alpha2.BoundAPIResource{Group: name.Group, Resource: name.Resource})
 	}
-	bound := &(*all)[i]
+	bound := &(*all)[b.at[name]]
 	bound.Schema = apisv1alpha2.BoundAPIResourceSchema{Name: defined.Name, UID: string(defined.UID), IdentityHash: b.identity}
-	if !slices.Contains(bound.StorageVersions, definition.StorageVersion) {
-		bound.StorageVersions = append(bound.StorageVersions, definition.StorageVersion)
-	}
-	return obstacle{}
+	return bound, obstacle{}
 }
 
 func copyExtraAnnotations(binding *apisv1alpha2.APIBinding, export *apisv1alpha2.APIExport) obstacle {

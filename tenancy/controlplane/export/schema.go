@@ -31,6 +31,12 @@ func (m *Manager) APIResourceSchemas() *registry.Kind[*kcpapi.APIResourceSchema]
 	kind.Equivalents = []registry.Equivalent{registry.Alias[*kcpapi.APIResourceSchema](kcpDev, kind.List)}
 	kind.Default = defaultSchema
 	kind.Validate = m.validateSchema
+	kind.Check = func(ctx context.Context, object, old *kcpapi.APIResourceSchema) error {
+		if old != nil {
+			return nil
+		}
+		return m.warnOfNamedSchema(ctx, object)
+	}
 	kind.Commit = func(ctx context.Context, txn *storage.Txn, object, old *kcpapi.APIResourceSchema) error {
 		if old != nil {
 			return nil // the spec is immutable

@@ -30,7 +30,7 @@ type defaultBinding struct {
 }
 
 func (b defaultBinding) unavailable() bool {
-	return b.export == nil || b.export.Identity == "" || len(b.export.Definitions) < len(b.export.Object.Spec.Resources)
+	return b.export == nil || b.export.Identity == "" || b.export.Incomplete
 }
 
 // defaultBindings looks up what types ask for, and awaits the exports that are unavailable.

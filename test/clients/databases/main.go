@@ -1,12 +1,13 @@
 // Databases is a provider's controller, to be copied. It serves the Databases
-// of every workspace that binds its export, and knows nothing of warren.
+// of every workspace that binds its export.
 //
 // In the provider's workspace, apply config/examples/schema.yaml, export.yaml
 // and rbac.yaml. Then run any number of copies as the service account:
 //
 //	databases --kubeconfig=FILE
 //
-// A consumer applies binding.yaml.
+// A consumer applies binding.yaml. With --listen, a copy is instead the server for the
+// export's logs and its conversion webhook, as docs/guides/run-a-service.md shows.
 package main
 
 import (
@@ -29,6 +30,12 @@ import (
 // name is that of the export, its endpoint slice and the leader's Lease.
 const name = "databases"
 
+var (
+	listen   = flag.String("listen", "", "`address` at which to answer calls from warren, in place of running the controller")
+	certFile = flag.String("tls-cert-file", "", "`file` of the certificate for --listen")
+	keyFile  = flag.String("tls-private-key-file", "", "`file` of its key")
+)
+
 func main() {
 	flag.Parse() // controller-runtime defines --kubeconfig
 	ctrl.SetLogger(zap.New())
@@ -42,6 +49,9 @@ func run(ctx context.Context) error {
 	config, err := ctrl.GetConfig()
 	if err != nil {
 		return err
+	}
+	if *listen != "" {
+		return serve(ctx, config, *listen, *certFile, *keyFile)
 	}
 	scheme, kinds := runtime.NewScheme(), runtime.NewSchemeBuilder(corev1.AddToScheme, apisv1alpha1.AddToScheme, addDatabases)
 	if err := kinds.AddToScheme(scheme); err != nil {

@@ -14,7 +14,7 @@ rules:
   - apiGroups: [apis.kcp.io]
     resources: [apiexportendpointslices]
     resourceNames: [databases]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   # To work there, on the exported kinds and on what consumers have accepted.
   - apiGroups: [apis.kcp.io]
     resources: [apiexports/content]

@@ -179,7 +179,7 @@ func (s *Server) chooseLists(ctx context.Context, path string, client dynamic.In
 			resources := described.APIResources
 			for _, resource := range resources {
 				name := schema.GroupResource{Group: group.Name, Resource: resource.Name}
-				if skipped(name) || !slices.Contains(resource.Verbs, "list") {
+				if skipped(name) || !slices.Contains(resource.Verbs, "list") || !slices.Contains(resource.Verbs, "create") { // a catalogue is its provider's
 					continue
 				}
 				_, custom := stored[name]

@@ -33,7 +33,7 @@ func TestAnExportChecksTheNamesThatAServerGives(t *testing.T) {
 			case rest == "api" || rest == "apis":
 				w.Header().Set("Content-Type", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList")
 				fmt.Fprintf(w, `{"items": [{"metadata": {"name": "example.com"}, "versions": [{"version": %q,
-					"resources": [{"resource": %q, "responseKind": {"kind": "Thing"}, "verbs": ["list"]}]}]}]}`, tc.version, tc.resource)
+					"resources": [{"resource": %q, "responseKind": {"kind": "Thing"}, "verbs": ["list", "create"]}]}]}]}`, tc.version, tc.resource)
 			case path.Base(rest) == "cluster":
 				fmt.Fprint(w, `{"apiVersion": "v1", "kind": "LogicalCluster", "metadata": {"annotations": {"kcp.io/path": "root:old", "kcp.io/cluster": "abc"}}}`)
 			case path.Base(rest) == "workspaces" && tc.child != "":

@@ -32,7 +32,8 @@ var stages = []struct {
 	resources []string
 }{
 	{"APIs", []string{
-		"namespaces", "serviceaccounts", "secrets", "customresourcedefinitions.apiextensions.k8s.io", "apiresourceschemas.apis.kcp.io", "apiexports.apis.kcp.io",
+		"namespaces", "serviceaccounts", "secrets", "customresourcedefinitions.apiextensions.k8s.io", "apiresourceschemas.apis.kcp.io",
+		"cachedresources.cache.kcp.io", "cachedresourceendpointslices.cache.kcp.io", "apiexports.apis.kcp.io",
 		"workspacetypes.tenancy.kcp.io", // before the children, which may be of these types
 	}},
 	{"bindings", []string{"apibindings.apis.kcp.io", "clusterroles.rbac.authorization.k8s.io", "roles.rbac.authorization.k8s.io"}},

@@ -22,6 +22,7 @@ import (
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
 	"github.com/warren-gateway/warren/server/internal/proxy/egress"
+	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
@@ -55,8 +56,20 @@ func New(shared objectstore.Shared, webhooks egress.Webhooks, models map[string]
 // For returns the handler of a schema. It takes the workspace and the
 // collection from each request's context, and holds nothing that needs closing.
 func (h *Handlers) For(definition *apiset.Definition) (http.Handler, error) {
-	return h.compiled.Get(definition.Hash, func() (http.Handler, int, error) {
-		handler, err := h.compile(definition)
+	return h.get(definition.Hash, definition, false)
+}
+
+// ForRequest is [Handlers.For], but gives a table of several workspaces' objects the columns that tell them apart.
+func (h *Handlers) ForRequest(r *http.Request, definition *apiset.Definition) (http.Handler, error) {
+	if tenancy.ClusterFrom(r.Context()) == tenancy.Wildcard && wantsTable(r) {
+		return h.get(definition.Hash+" across", definition, true)
+	}
+	return h.For(definition)
+}
+
+func (h *Handlers) get(key string, definition *apiset.Definition, withWorkspaces bool) (http.Handler, error) {
+	return h.compiled.Get(key, func() (http.Handler, int, error) {
+		handler, err := h.compile(definition, withWorkspaces)
 		if err != nil {
 			if status.Is(err) { // the schema could not be read
 				return nil, 0, err
@@ -70,15 +83,21 @@ func (h *Handlers) For(definition *apiset.Definition) (http.Handler, error) {
 // Usage is that of the compiled schemas.
 func (h *Handlers) Usage() lru.Usage { return h.compiled.Usage() }
 
-func (h *Handlers) compile(definition *apiset.Definition) (http.Handler, error) {
+func (h *Handlers) compile(definition *apiset.Definition, withWorkspaces bool) (http.Handler, error) {
 	crd, err := definition.CRD()
 	if err != nil {
 		return nil, err
 	}
 	bounds.DropUnsafePaths(&crd.Spec)
-	options := storageOptions{h.shared, unstructured.UnstructuredJSONScheme, definition.WebhookCluster != "", bounds.DefaultsOf(&crd.Spec)}
+	if withWorkspaces {
+		addWorkspaceColumns(&crd.Spec)
+	}
+	options := storageOptions{
+		shared: h.shared, codec: retiringCodec{unstructured.UnstructuredJSONScheme, definition},
+		callsWebhook: definition.WebhookCluster != "", withPaths: withWorkspaces, defaults: bounds.DefaultsOf(&crd.Spec),
+	}
 	if definition.MetadataOnly {
-		options.codec = metadataCodec{options.codec, definition.Resources[0].StoredKind}
+		options.codec = metadataCodec{unstructured.UnstructuredJSONScheme, definition.Resources[0].StoredKind}
 	}
 	newHandler := func(crd *apiextensionsv1.CustomResourceDefinition) (stockHandler, error) {
 		index := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
@@ -132,6 +151,7 @@ type storageOptions struct {
 	shared       objectstore.Shared
 	codec        runtime.Codec
 	callsWebhook bool
+	withPaths    bool
 	defaults     bounds.Defaults
 }
 
@@ -146,7 +166,8 @@ func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.
 			newObject, _ func() runtime.Object, _ apistorage.AttrFunc, _ apistorage.IndexerFuncs, _ *cache.Indexers,
 		) (apistorage.Interface, factory.DestroyFunc, error) {
 			return &objectstore.Storage{
-				Shared: s.shared, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.callsWebhook, CheckValue: s.defaults.Check, Defaults: s.defaults, New: newObject,
+				Shared: s.shared, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.callsWebhook, WithPaths: s.withPaths,
+				CheckValue: s.defaults.Check, Defaults: s.defaults, New: newObject,
 			}, func() {}, nil
 		},
 	}, nil
