@@ -51,7 +51,7 @@ func (c Chain) connect(ctx context.Context, resource schema.GroupVersionResource
 		equivalents.RegisterKindFor(resource.GroupResource().WithVersion(version), info.Subresource, kind)
 	}
 	objects := &admission.RuntimeObjectInterfaces{
-		ObjectCreater: scheme.Scheme, ObjectTyper: scheme.Scheme, ObjectDefaulter: scheme.Scheme, ObjectConvertor: scheme.Scheme, EquivalentResourceMapper: equivalents, //nolint:misspell // as the library spells it
+		ObjectCreater: scheme.Scheme, ObjectTyper: scheme.Scheme, ObjectDefaulter: scheme.Scheme, ObjectConvertor: scheme.Scheme, EquivalentResourceMapper: equivalents,
 	}
 	ctx, audited := request.WithNamespace(ctx, info.Namespace), admission.WithAudit(c)
 	if err := audited.(admission.MutationInterface).Admit(ctx, attributes, objects); err != nil {

@@ -16,7 +16,10 @@ import (
 )
 
 // The columns that end a table of several workspaces' objects.
-const WorkspaceColumn, IDColumn = "Workspace", "Workspace-ID"
+const (
+	WorkspaceColumn = "Workspace"
+	IDColumn        = "Workspace-ID"
+)
 
 // table prints a Kind's columns.
 type table[T storage.Object] struct {

@@ -95,7 +95,7 @@ func (g *migration) fail(ctx context.Context, err error, key, kind string) error
 	}
 	if g.failure == nil {
 		g.await(key)
-		g.failure = fmt.Errorf("%s %s cannot be written: %.500v", kind, g.describe(key), err)
+		g.failure = fmt.Errorf("%s %s cannot be written: %.500s", kind, g.describe(key), err.Error())
 	}
 	if time.Since(g.began) > failingTime {
 		g.pause = cmp.Or(g.pause, error(controller.Refused{Cause: g.failure}))

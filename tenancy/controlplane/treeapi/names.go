@@ -23,8 +23,10 @@ const (
 	ForceDeleteAnnotation = "tenancy.warren.dev/force-delete"
 	// InheritAnnotation makes a ClusterRoleBinding or ValidatingAdmissionPolicyBinding hold in all descendants.
 	InheritAnnotation = "tenancy.warren.dev/inherit"
-	// MovingFromAnnotation and MovingToAnnotation show admission rules the paths of a Workspace that is being moved. They are not stored.
-	MovingFromAnnotation, MovingToAnnotation = "tenancy.warren.dev/moving-from", "tenancy.warren.dev/moving-to"
+	// MovingFromAnnotation shows admission rules the path that a Workspace is being moved from. It is not stored.
+	MovingFromAnnotation = "tenancy.warren.dev/moving-from"
+	// MovingToAnnotation does the same for the path that it is being moved to.
+	MovingToAnnotation = "tenancy.warren.dev/moving-to"
 	// RetainedAnnotation is on the LogicalCluster at the top of a tree that a DeletedWorkspace keeps. Only the server writes it.
 	RetainedAnnotation = "tenancy.warren.dev/retained"
 )
