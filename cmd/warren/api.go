@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/warren-gateway/warren/cmd/warren/internal/trees"
 	"github.com/warren-gateway/warren/cmd/warren/internal/trial"
+	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
 	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
 )
 
@@ -38,13 +40,20 @@ func newCheckCommand() *cobra.Command {
 		Example: "  warren api check --workspace root:dbaas -f rev2.yaml",
 	}
 	connect, format := addWorkspaceFlags(command), addOutputFlag(command)
-	file := command.Flags().StringP("filename", "f", "", "`file` with the APIResourceSchema")
+	files := command.Flags().StringArrayP("filename", "f", nil, "`file` with the APIResourceSchema, or - for standard input; repeat it for more")
 	export := command.Flags().String("export", "", "`name` of the APIExport (default: each that has the schema's resource)")
 	cobra.CheckErr(command.MarkFlagRequired("filename"))
 	command.RunE = func(*cobra.Command, []string) error {
-		schemas, err := trial.ReadSchemas(*file)
-		if err != nil {
-			return err
+		var schemas []*kcpapi.APIResourceSchema
+		for _, file := range *files {
+			if file == "-" {
+				file = os.Stdin.Name()
+			}
+			more, err := trial.ReadSchemas(file)
+			if err != nil {
+				return err
+			}
+			schemas = append(schemas, more...)
 		}
 		server, provider, err := connect()
 		if err != nil {
@@ -54,6 +63,9 @@ func newCheckCommand() *cobra.Command {
 		report, err := trial.Trial{Server: server, Provider: provider, Export: *export, Step: step}.Run(command.Context(), schemas)
 		if stop(); err != nil {
 			return err
+		}
+		for _, name := range report.Skipped {
+			command.PrintErrf("Skipped: %s, as the export has no such resource that consumers store.\n", name)
 		}
 		for _, version := range report.Untried {
 			command.PrintErrf("Not tried: %s, which needs the new conversion webhook. Serve it beside the storage version, and check again.\n", version)

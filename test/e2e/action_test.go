@@ -187,3 +187,10 @@ func TestAnActionPassesTheEgressGuard(t *testing.T) {
 	r.offerLogs(t, `{url: "`+backend.URL+`"}`)
 	apiRefused(t, r.consumer.Get(t, actionLogs), http.StatusForbidden, "cannot be proxied to")
 }
+
+func TestAnExportSaysWhenAnActionsServerIsNotNamed(t *testing.T) {
+	t.Parallel()
+	r := newAction(t, proxyEcho)
+	accessDelete(t, r.provider.Client, actionServers+"/main")
+	rolloutSays(t, r.provider.Client, rolloutExport, "ResourcesValid", "there is no cluster-scoped Server main")
+}

@@ -170,3 +170,18 @@ func TestWhatCannotBeACatalogue(t *testing.T) {
 	})
 	apiRefused(t, r.offerPlans(t, "any"), http.StatusUnprocessableEntity, "a catalogue would take their place")
 }
+
+func TestAProviderIsWarnedBeforeItTakesACatalogueAway(t *testing.T) {
+	t.Parallel()
+	r := newCatalogue(t)
+	const crd, loses = ranchCRDs + "/plans.wildwest.dev", "lose the catalogue plans.wildwest.dev"
+	versions := func(stored string) string {
+		const version = "{name: %s, served: true, storage: %t, schema: {openAPIV3Schema: " + catalogueOpen + "}}"
+		return "spec: {versions: [" + fmt.Sprintf(version, "v1", stored == "v1") + ", " + fmt.Sprintf(version, "v2", stored == "v2") + "]}"
+	}
+	rolloutUnwarned(t, accessPatch(t, r.provider.Client, crd, versions("v1")))
+	apiEqual(t, "the plans once their CRD has a version that stores nothing", apiNames(t, r.consumer.Get(t, cataloguePlans)), "small")
+	kcpWarned(t, accessPatch(t, r.provider.Client, crd+"?dryRun=All", versions("v2")), loses)
+	kcpWarned(t, r.provider.Do(t, http.MethodDelete, crd+"?dryRun=All", nil), loses)
+	kcpWarned(t, r.provider.Do(t, http.MethodDelete, catalogueCached+"/plans?dryRun=All", nil), loses)
+}

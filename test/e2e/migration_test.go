@@ -1,9 +1,14 @@
 package e2e
 
 import (
+	"bytes"
+	"fmt"
+	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/warren-gateway/warren/test/testserver"
 )
@@ -87,4 +92,66 @@ func TestAStandingMigrationStartsAgainWithANewStorageVersion(t *testing.T) {
 	if answer := kcpAnnotate(t, r.provider.Client, rolloutExport, migrateKey, "null"); strings.Contains(string(answer.Body), "StorageMigrated") {
 		t.Errorf("the condition has stayed: %v", answer)
 	}
+}
+
+// newSmithy is a provider whose horseshoes are stored in v1, and that has the schema "next", which stores v2.
+func newSmithy(t *testing.T, backend *webhookBackend) (provider *testserver.Workspace, bind func() *testserver.Workspace) {
+	t.Helper()
+	provider = testserver.Start(t, proxyToLoopback).NewTenant(t)
+	spec := conversionSpec(conversionSchema, backend.byURL("/convert"))
+	provider.Create(t, accessSchemas, accessObject("apis.kcp.io/v1alpha1", "APIResourceSchema", "first.horseshoes.smithy.dev", spec))
+	provider.Create(t, accessSchemas, accessObject("apis.kcp.io/v1alpha1", "APIResourceSchema", "next.horseshoes.smithy.dev", migrationSpec(spec)))
+	provider.Create(t, accessExports, accessObject("apis.kcp.io/v1alpha2", "APIExport", "wildwest", smithyOffer("first")))
+	return provider, func() *testserver.Workspace { return accessConsumer(t, provider) }
+}
+
+func smithyOffer(schema string) string {
+	return "spec: {resources: [{name: horseshoes, group: smithy.dev, schema: " + schema + ".horseshoes.smithy.dev}]}"
+}
+
+func TestObjectsThatFailSlowlyHoldNoOthersMigrationUp(t *testing.T) {
+	t.Parallel()
+	converting := conversionBackend(t, "smith")
+	provider, bind := newSmithy(t, webhookServe(t, func(w http.ResponseWriter, r *http.Request) {
+		body := authnMust(io.ReadAll(r.Body))
+		if r.Body = io.NopCloser(bytes.NewReader(body)); bytes.Contains(body, []byte("rust")) {
+			time.Sleep(300 * time.Millisecond)
+			http.Error(w, "no", http.StatusBadRequest)
+			return
+		}
+		converting.Config.Handler.ServeHTTP(w, r)
+	}))
+	consumers := []*testserver.Workspace{bind(), bind()}
+	slices.SortFunc(consumers, func(a, b *testserver.Workspace) int { return strings.Compare(a.ID, b.ID) })
+	for i := range 30 {
+		consumers[0].Create(t, conversionV1, conversionShoe("v1", fmt.Sprint("bad", i), "rust"))
+		consumers[1].Create(t, conversionV1, conversionShoe("v1", fmt.Sprint("good", i), "iron"))
+	}
+	accessPatch(t, provider.Client, rolloutExport, "metadata: {annotations: {"+migrateKey+`: "true"}}`+"\n"+smithyOffer("next")).Expect(t, http.StatusOK)
+	rolloutSays(t, provider.Client, rolloutExport, "StorageMigrated", "consumers migrated: 1 of 2; objects left in those begun: 30; Horseshoe default/bad0")
+}
+
+func TestAConsumerThatNeverBoundAResourceHoldsNoMigrationUp(t *testing.T) {
+	t.Parallel()
+	r := newRanch(t)
+	r.consumer.Create(t, ranchCRDs, catalogueCRD("Plan"))
+	r.provider.Create(t, accessSchemas, catalogueSchema("Plan"))
+	r.evolve(t, "", "today.cowboys", "today.plans").Expect(t, http.StatusOK)
+	kcpAnnotate(t, r.provider.Client, rolloutExport, migrateKey, `"true"`).Expect(t, http.StatusOK)
+	accessCondition(t, r.provider.Client, rolloutExport, "StorageMigrated", "True")
+	rolloutSays(t, r.provider.Client, rolloutExport, "ConsumersCounted", "not on their schemas yet: 1, such as "+r.consumer.Path)
+}
+
+func TestCheckFindsWhatIsLostWithoutTheWebhook(t *testing.T) {
+	t.Parallel()
+	provider, bind := newSmithy(t, conversionBackend(t, "smith"))
+	consumer := bind()
+	consumer.Create(t, conversionV1, conversionShoe("v1", "old", "iron"))
+	accessPatch(t, provider.Client, rolloutExport, smithyOffer("next")).Expect(t, http.StatusOK)
+	rolloutAwaitSchema(t, consumer, "next.")
+	const version = "{name: %s, served: true, storage: %t, schema: {type: object, properties: {spec: {type: object, properties: {%[1]s: {type: string}, by: {type: string}}}}}}"
+	file := authnFile(t, string(accessObject("apis.kcp.io/v1alpha1", "APIResourceSchema", "plain.horseshoes.smithy.dev",
+		"spec: {group: smithy.dev, scope: Namespaced, names: {kind: Horseshoe, plural: horseshoes}, conversion: {strategy: None}, versions: ["+
+			fmt.Sprintf(version, "v1", false)+", "+fmt.Sprintf(version, "v2", true)+"]}")))
+	wantText(t, runWarren(t, 1, "api", "check", "-f", file, "--kubeconfig", provider.Kubeconfig(t)), "would lose spec.v1, if it is stored in v1")
 }

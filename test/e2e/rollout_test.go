@@ -112,6 +112,7 @@ func TestCheckListsWhatASchemaWouldBreak(t *testing.T) {
 	wantText(t, check(1, r.provider.As("bob"), strict, "--export=wildwest"), "no access")
 	wantText(t, check(1, r.consumer.Client, strict), "--workspace")
 	wantText(t, runWarren(t, 1, "api", "check", "-f", authnFile(t, string(ranchExport))), "holds no APIResourceSchema")
+	wantText(t, check(1, r.provider.Client, "properties: {hat: {type: string}}", "-f", authnFile(t, string(catalogueSchema("Log")))), "would lose spec.intent", "Skipped: today.logs")
 }
 
 func TestACanaryGetsASchemaFirst(t *testing.T) {
@@ -155,7 +156,19 @@ func TestACanaryCannotLeaveWhatItCouldNotRead(t *testing.T) {
 	for _, version := range []string{ranchCowboys, evolutionV2} {
 		apiEqual(t, "how many objects all consumers have", len(r.view("*").Get(t, version).Items(t)), 2)
 	}
-	apiRefused(t, kcpAnnotate(t, r.provider.Client, rolloutExport, rolloutChosen, "null"), http.StatusUnprocessableEntity, "the stored version v2 would be dropped")
+	apiRefused(t, kcpAnnotate(t, r.provider.Client, rolloutExport, rolloutChosen, "null"), http.StatusUnprocessableEntity, "the stored version v2 would be dropped", r.consumer.Path)
+}
+
+func TestACanaryLeavesTheDefaultsThatBothSchemasHave(t *testing.T) {
+	t.Parallel()
+	r := newRanch(t)
+	r.consumer.Create(t, ranchCowboys, ranchCowboy("joe", "intent: good"))
+	const both = "intent: {type: string}, tier: {type: string, default: gold}"
+	r.provider.Create(t, accessSchemas, rolloutSchema("usual", "properties: {"+both+"}"))
+	r.provider.Create(t, accessSchemas, rolloutSchema("next", "properties: {"+both+", hat: {type: string, default: white}}"))
+	r.evolve(t, "", "usual.cowboys").Expect(t, http.StatusOK)
+	kcpAnnotate(t, r.provider.Client, rolloutExport, rolloutSchemas, `"next.cowboys.wildwest.dev"`).Expect(t, http.StatusOK)
+	apiEqual(t, "the spec at *", fmt.Sprint(r.view("*").Get(t, ranchCowboys).Items(t)[0].Object["spec"]), "map[intent:good tier:gold]")
 }
 
 func TestCountingConsumersDisturbsNone(t *testing.T) {

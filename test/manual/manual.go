@@ -2,7 +2,8 @@
 //
 // A block fenced as sh is run; one that is only indented is not. A block fenced
 // as text holds lines that the block before it must print, in which … stands
-// for anything. If it starts with "error:", that block must fail. A block that
+// for anything. If it starts with "error:", or a line
+// with "warren: ", that block must fail. A block that
 // is one line of `warren start` leaves a server running for those after it.
 //
 // It is not for use outside warren.
@@ -104,7 +105,7 @@ func (r *Reader) Follow(t *testing.T, steps []Step) {
 		}
 		output, err := r.run(t, step.commands)
 		want, mustFail := strings.CutPrefix(step.output, "error:")
-		if (err != nil) != mustFail {
+		if (err != nil) != (mustFail || strings.Contains("\n"+want, "\nwarren: ")) {
 			t.Fatalf("under %q, the commands\n%s\nended with %v:\n%s", step.Heading, step.commands, err, output)
 		}
 		for line := range strings.Lines(want) {

@@ -2,6 +2,7 @@ package apiset
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -38,29 +39,39 @@ func Widen(first, second *Definition) *Definition {
 		}
 		for i, version := range spec.Versions {
 			spec.Versions[i].Served = slices.ContainsFunc(wide.Resources, func(r *Resource) bool { return r.Version == version.Name })
-			if version.Schema != nil {
-				keepUnknown(version.Schema.OpenAPIV3Schema)
+			if version.Schema == nil {
+				continue
 			}
+			var counterpart *apiextensionsv1.JSONSchemaProps
+			for _, same := range other.Versions {
+				if same.Name == version.Name && same.Schema != nil && !isNew(same.Name) {
+					counterpart = same.Schema.OpenAPIV3Schema
+				}
+			}
+			keepUnknown(version.Schema.OpenAPIV3Schema, counterpart)
 		}
 		return spec, nil
 	}
 	return &wide
 }
 
-// keepUnknown also drops defaults, as an object of the other schema must not be shown one that it does not have.
-func keepUnknown(schema *apiextensionsv1.JSONSchemaProps) {
+// keepUnknown also drops each default that the other schema, which may be nil, lacks. Its objects must not be shown one that they do not have.
+func keepUnknown(schema, other *apiextensionsv1.JSONSchemaProps) {
 	if schema == nil {
 		return
 	}
-	schema.XPreserveUnknownFields, schema.Default, schema.Nullable = new(true), nil, true
+	other = cmp.Or(other, &apiextensionsv1.JSONSchemaProps{})
+	if schema.XPreserveUnknownFields, schema.Nullable = new(true), true; !reflect.DeepEqual(schema.Default, other.Default) {
+		schema.Default = nil
+	}
 	for name, property := range schema.Properties {
-		keepUnknown(&property)
+		keepUnknown(&property, new(other.Properties[name]))
 		schema.Properties[name] = property
 	}
 	if schema.Items != nil {
-		keepUnknown(schema.Items.Schema)
+		keepUnknown(schema.Items.Schema, cmp.Or(other.Items, &apiextensionsv1.JSONSchemaPropsOrArray{}).Schema)
 	}
 	if schema.AdditionalProperties != nil {
-		keepUnknown(schema.AdditionalProperties.Schema)
+		keepUnknown(schema.AdditionalProperties.Schema, cmp.Or(other.AdditionalProperties, &apiextensionsv1.JSONSchemaPropsOrBool{}).Schema)
 	}
 }

@@ -22,22 +22,34 @@ type (
 // Between describes each field that would be pruned, change type or become required.
 func Between(old, next *spec) (changes []string) {
 	// Without a webhook all versions hold the same fields, so a new version gets the objects as they are.
-	converts := next.Conversion != nil && next.Conversion.Strategy == apiextensionsv1.WebhookConverter
+	// Once a webhook is gone, so does every version from every other in which objects may be left.
 	for _, version := range next.Versions {
 		for _, before := range old.Versions {
-			isNew := !slices.ContainsFunc(old.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == version.Name })
-			takesOver := before.Storage && !converts && (version.Storage || version.Served && isNew)
-			if before.Schema == nil || version.Schema == nil || before.Name != version.Name && !takesOver {
+			takesOver := before.Storage && !converts(next) && (version.Storage || version.Served && !has(old, version.Name))
+			unconverted := converts(old) && !converts(next) && has(next, before.Name) && (version.Storage || version.Served)
+			if before.Schema == nil || version.Schema == nil || before.Name != version.Name && !takesOver && !unconverted {
 				continue
 			}
+			where := "in version " + version.Name
+			if unconverted && before.Name != version.Name {
+				where += ", for objects that are stored in " + before.Name
+			}
 			compare("", before.Schema.OpenAPIV3Schema, version.Schema.OpenAPIV3Schema, func(path, fate string) {
-				if change := fmt.Sprintf("in version %s, %.200s %s", version.Name, cmp.Or(path, "the object"), fate); !slices.Contains(changes, change) && len(changes) <= Most {
+				if change := fmt.Sprintf("%s, %.200s %s", where, cmp.Or(path, "the object"), fate); !slices.Contains(changes, change) && len(changes) <= Most {
 					changes = append(changes, change)
 				}
 			})
 		}
 	}
 	return changes
+}
+
+func converts(s *spec) bool {
+	return s.Conversion != nil && s.Conversion.Strategy == apiextensionsv1.WebhookConverter
+}
+
+func has(s *spec, version string) bool {
+	return slices.ContainsFunc(s.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == version })
 }
 
 // Most is how many changes are worth listing. [Between] returns one more to show that there are more.

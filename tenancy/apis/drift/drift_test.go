@@ -53,3 +53,16 @@ func TestANewVersionIsComparedUnlessAWebhookConverts(t *testing.T) {
 		t.Errorf("with a webhook: %q", got)
 	}
 }
+
+func TestVersionsAreComparedWithEachOtherWhenTheirWebhookGoes(t *testing.T) {
+	v2 := version("v2", "true", "{type: object, properties: {disk: {type: integer}}}")
+	both := "versions: [" + version("v1", "false", "{type: object, properties: {size: {type: integer}}}") + ", " + v2 + "]"
+	old := specOf(t, both+"\nconversion: {strategy: Webhook}")
+	const want = "in version v1, for objects that are stored in v2, spec.disk would be pruned; in version v2, for objects that are stored in v1, spec.size would be pruned"
+	if got := strings.Join(Between(old, specOf(t, both)), "; "); got != want {
+		t.Errorf("got %q", got)
+	}
+	if got := Between(old, specOf(t, "versions: ["+v2+"]")); got != nil {
+		t.Errorf("with the old version gone too: %q", got)
+	}
+}

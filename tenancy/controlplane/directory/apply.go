@@ -186,7 +186,7 @@ func (d *draft) readCRD(name string, record *storage.Record) error {
 	crd.Spec.Names = crd.Status.AcceptedNames
 	definition, err := apiset.Define(d.ID, &crd.Spec, content, servedSpec(record))
 	if err == nil {
-		set(&d.crds, name, Source{Definition: definition, Identity: storage.LocalIdentity, Deleting: crd.DeletionTimestamp != nil})
+		set(&d.crds, name, Source{Definition: definition, Identity: storage.LocalIdentity, Deleting: crd.DeletionTimestamp != nil, Mixed: len(crd.Status.StoredVersions) > 1})
 	}
 	return err
 }

@@ -115,16 +115,20 @@ func (d *Directory) Catalogue(export *Export, definition *apiset.Definition) (ob
 	if err != nil {
 		return subset, err
 	}
-	own := source.Definition
-	if own.GroupResource != definition.GroupResource || definition.Reads(own) != nil ||
-		slices.ContainsFunc(own.Versions, func(version string) bool { return !slices.Contains(definition.Versions, version) }) {
-		return subset, fmt.Errorf("the export's schema must have the group, names, scope and all versions of %s, which CachedResource %s names", own.GroupResource, slice.of)
+	if own := source.Definition; !Shows(definition, own, source.Mixed) {
+		return subset, fmt.Errorf("the export's schema must have the group, names, scope and stored versions of %s, which CachedResource %s names", own.GroupResource, slice.of)
 	}
 	subset.Collection, subset.Since = source.Collection(), max(export.Since, slice.since, cached.since)
 	if selector := Selector(cached.object); !selector.Empty() {
 		subset.Filter = objectstore.Selected{Selector: selector}
 	}
 	return subset, nil
+}
+
+// Shows reports whether a catalogue's schema reads the objects of the provider's own kind. mixed says that those may be in any of its versions.
+func Shows(catalogue, own *apiset.Definition, mixed bool) bool {
+	lacks := func(version string) bool { return !slices.Contains(catalogue.Versions, version) }
+	return own.GroupResource == catalogue.GroupResource && catalogue.Reads(own) == nil && (!mixed || !slices.ContainsFunc(own.Versions, lacks))
 }
 
 // Objects returns where the objects of one of a workspace's custom or bound resources lie.

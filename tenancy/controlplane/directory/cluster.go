@@ -6,8 +6,10 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
@@ -58,7 +60,7 @@ type Source struct {
 	Binding  *tenancy.Binding
 	Identity string
 	Deleting bool
-	// Catalogue and Mixed are as in [tenancy.BoundResource].
+	// Catalogue and Mixed are as in [tenancy.BoundResource], and Mixed is set for a CRD too.
 	Catalogue, Mixed bool
 }
 
@@ -86,6 +88,19 @@ func (c *Cluster) Source(resource schema.GroupResource) (Source, bool) {
 		}
 	}
 	return Source{}, false
+}
+
+// KeyOf returns where a cluster-scoped custom object would lie, or nothing if its kind is not served. c may be nil.
+func (c *Cluster) KeyOf(reference corev1.TypedLocalObjectReference) string {
+	if c == nil {
+		return ""
+	}
+	for _, source := range c.Sources {
+		if defined := source.Definition; defined.Group == ptr.Deref(reference.APIGroup, "") && defined.Names.Kind == reference.Kind {
+			return source.Collection().Key(c.ID, "", reference.Name)
+		}
+	}
+	return ""
 }
 
 // BindingTo returns one of the workspace's bindings to an export, or nil. c may be nil.

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	cachev1alpha1 "github.com/kcp-dev/sdk/apis/cache/v1alpha1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/apis/validate"
@@ -60,6 +62,12 @@ func (m *Manager) CachedResources() *registry.Kind[*cachedResource] {
 		if _, err := m.Directory.Cluster(tenancy.ClusterFrom(ctx)).Publishable(cached.Spec.GroupVersionResource); err != nil {
 			return []string{err.Error()}
 		}
+		return nil
+	}
+	kind.CheckDelete = func(ctx context.Context, cached *cachedResource) error {
+		m.warnOfLosing(ctx, func(resource apisv1alpha2.ResourceSchema, _ *apiset.Definition) bool {
+			return resource.Storage.Virtual.IdentityHash == cached.Status.IdentityHash
+		})
 		return nil
 	}
 	kind.Authorized = func(_ context.Context, cached *cachedResource) registry.Values {

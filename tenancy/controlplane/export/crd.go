@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -45,13 +46,20 @@ func (m *Manager) CRDs() *registry.Kind[*crdObject] {
 		Default:           apiextensionsv1.SetObjectDefaults_CustomResourceDefinition,
 		Prepare:           func(_ context.Context, object, _ *crdObject) { recordStorageVersion(object) },
 		Validate:          m.validateCRD,
-		Container:         true,
-		Commit:            m.commitCRD,
-		Controllers:       []controller.Controller{controller.For(m.Store, storage.CRDs, m.reconcileCRD), m.migrations("CRD migrations", storage.CRDs.Collection, m.migrateCRD)},
+		CheckDelete: func(ctx context.Context, crd *crdObject) error {
+			m.warnOfLosing(ctx, func(_ apisv1alpha2.ResourceSchema, defined *apiset.Definition) bool {
+				return defined.GroupResource == resourceOf(crd)
+			})
+			return nil
+		},
+		Container:   true,
+		Commit:      m.commitCRD,
+		Controllers: []controller.Controller{controller.For(m.Store, storage.CRDs, m.reconcileCRD), m.migrations("CRD migrations", storage.CRDs.Collection, m.migrateCRD)},
 		Warn: func(ctx context.Context, object, old *crdObject) []string {
 			if old != nil && m.hasObjects(tenancy.ClusterFrom(ctx), old) {
 				warnOfDrift(ctx, object.Name, &old.Spec, &object.Spec)
 			}
+			m.warnOfCatalogues(ctx, object)
 			internal, err := toInternal(object)
 			if err != nil {
 				return nil // validation has reported it

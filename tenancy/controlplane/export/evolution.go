@@ -43,7 +43,7 @@ func (m *Manager) checkEvolution(ctx context.Context, export, old *apisv1alpha2.
 		if isAction(resource) || sameSort && was.Schema == resource.Schema && oldCanary.Tried(was) == canary.Tried(resource) && oldCanary.Consumers.Equal(canary.Consumers) {
 			continue
 		}
-		if previous := provider.Schema(was.Schema); previous != nil && !isCatalogue(resource) { // so that a provider is told before it has consumers
+		if previous := provider.Schema(was.Schema); previous != nil { // so that a provider is told before it has consumers
 			changes.add(previous.Definition, provider.Schema(resource.Schema))
 			if oldCanary.Tried(was) != canary.Tried(resource) {
 				changes.add(previous.Definition, provider.Schema(canary.Tried(resource)))
@@ -150,8 +150,10 @@ func (m *Manager) checkReadable(consumer *directory.Cluster, identity string, ne
 	unreadable := func(err error) error {
 		return fmt.Errorf("consumers' stored %s would become unreadable: %w", next.GroupResource, err)
 	}
-	if err := next.Reads(source.Definition); err != nil {
+	if err := next.Reads(source.Definition); err != nil && slices.Contains(next.Versions, source.Definition.StorageVersion) {
 		return unreadable(err)
+	} else if err != nil {
+		return unreadable(fmt.Errorf("%w; first give workspace %s a schema that has both versions and stores the other, and migrate", err, m.Directory.Path(consumer.ID)))
 	}
 	// Consumers could then neither see their objects nor remove a finalizer, and so could never leave.
 	if len(next.Resources) == 0 && len(source.Definition.Resources) > 0 && !m.Authorizer.ProvidersHold {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -36,8 +38,10 @@ const (
 	storageMigrated                                = "StorageMigrated"
 	migratedReason, migratingReason, blockedReason = "Migrated", "Migrating", "Blocked"
 	startingMessage                                = "the migration is about to start"
-	// failingTime is how long one turn goes on past objects that cannot be converted.
-	failingTime = 5 * time.Second
+	// These are how long a turn goes on past an object that cannot be converted, in its workspace and in all. What
+	// is left is tried in a random order, so that no such objects keep the same others waiting turn after turn.
+	failingTimeInOne = time.Second
+	failingTime      = 5 * time.Second
 )
 
 func asksToMigrate(object metav1.Object) bool {
@@ -49,7 +53,7 @@ func (m *Manager) migrations(name string, of storage.Collection, migrate func(co
 		Name: name, Prefix: string(of), Workers: 4, PerTree: 1,
 		Wants: func(change *storage.Change) bool { return !m.Directory.OnlyStatus(change) },
 		Reconcile: func(ctx context.Context, key string, await controller.Await) error {
-			return migrate(ctx, storage.PlaceOf(key), &migration{Manager: m, await: await, began: time.Now()})
+			return migrate(ctx, storage.PlaceOf(key), &migration{Manager: m, await: await})
 		},
 	}
 }
@@ -58,7 +62,9 @@ func (m *Manager) migrations(name string, of storage.Collection, migrate func(co
 type migration struct {
 	*Manager
 	await controller.Await
-	began time.Time
+	// failedAt is when the first object could not be written, and wrote says whether any could.
+	failedAt time.Time
+	wrote    bool
 	// pause ends the turn, and failure is the first object that could not be written.
 	pause, failure error
 }
@@ -74,18 +80,24 @@ func (g *migration) rewrite(ctx context.Context, cluster logicalcluster.Name, so
 		}
 	}
 	left = len(stale)
-	for _, key := range stale {
-		if g.pause != nil {
-			break
-		}
+	var failedAt time.Time
+	for i := 0; i < len(stale) && g.pause == nil && (failedAt.IsZero() || time.Since(failedAt) < failingTimeInOne); i++ {
+		key := stale[i]
 		_, err := g.Store.Do(ctx, func(txn *storage.Txn) error { return g.rewriteOne(txn, txn.Get(key), source) })
 		if err == nil {
-			left, g.pause = left-1, controller.Wrote(ctx)
+			left, g.pause, g.wrote = left-1, controller.Wrote(ctx), true
 		} else if g.fail(ctx, err, key, source.Definition.Names.Kind) != nil {
 			return 0, err
+		} else if failedAt.IsZero() {
+			failedAt = time.Now()
+			shuffle(stale[i+1:])
 		}
 	}
 	return left, nil
+}
+
+func shuffle[T any](list []T) {
+	rand.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
 }
 
 // fail notes an error, which may be nil, that is one object's own, so that the turn can go on to others. It returns any other.
@@ -95,12 +107,21 @@ func (g *migration) fail(ctx context.Context, err error, key, kind string) error
 	}
 	if g.failure == nil {
 		g.await(key)
+		g.failedAt = time.Now()
 		g.failure = fmt.Errorf("%s %s cannot be written: %.500s", kind, g.describe(key), err.Error())
 	}
-	if time.Since(g.began) > failingTime {
-		g.pause = cmp.Or(g.pause, error(controller.Refused{Cause: g.failure}))
+	if time.Since(g.failedAt) > failingTime {
+		g.pause = cmp.Or(g.pause, g.retry())
 	}
 	return nil
+}
+
+// retry follows a turn with a failure: at once while others get through, and otherwise at growing intervals.
+func (g *migration) retry() error {
+	if g.wrote {
+		return controller.Again(0)
+	}
+	return controller.Refused{Cause: g.failure}
 }
 
 var errSchemaChanged = controller.Again(0)
@@ -157,7 +178,7 @@ func (g *migration) outcome(done bool, progress, before string) (reason, message
 	if message = progress + "; " + g.failure.Error(); strings.HasPrefix(before, progress+"; "+what) {
 		message = before
 	}
-	return blockedReason, message, cmp.Or(g.pause, error(controller.Refused{Cause: g.failure}))
+	return blockedReason, message, cmp.Or(g.pause, g.retry())
 }
 
 // restartMigration keeps an earlier migration's end from passing for that of the one which a write has made necessary.
@@ -176,10 +197,20 @@ func (m *Manager) migrateExport(ctx context.Context, at storage.Place, g *migrat
 		return nil
 	}
 	g.await(kcpapi.Schemas.Prefix(at.Cluster, ""))
-	consumers := m.Directory.Consumers(export.ID)
+	consumers := slices.Clone(m.Directory.Consumers(export.ID))
 	var migrated, left int
-	for _, consumer := range consumers {
-		done := !export.Incomplete && !isBehind(consumer, provider, export.Object, export.Canary)
+	var awaited logicalcluster.Name
+	for i := range consumers {
+		consumer, failed := consumers[i], g.failure != nil
+		// One that has never bound a resource, for a conflict of names, stores nothing of it.
+		behind := slices.ContainsFunc(lacking(consumer, provider, export.Object, export.Canary), func(resource schema.GroupResource) bool {
+			source, _ := consumer.Source(resource)
+			return source.Binding != nil && source.Binding.Export == export.ID && source.Identity == export.Identity
+		})
+		if behind && (awaited == "" || consumer.ID < awaited) {
+			awaited = consumer.ID
+		}
+		done := !export.Incomplete && !behind
 		if !done && g.failure == nil {
 			g.await(storage.Bindings.Prefix(consumer.ID, ""))
 			if m.Directory.Cluster(consumer.ID) != consumer {
@@ -187,7 +218,7 @@ func (m *Manager) migrateExport(ctx context.Context, at storage.Place, g *migrat
 			}
 		}
 		for _, source := range consumer.Sources {
-			if !source.Mixed || source.Binding.Export != export.ID || source.Identity != export.Identity {
+			if !source.Mixed || source.Binding == nil || source.Binding.Export != export.ID || source.Identity != export.Identity {
 				continue
 			}
 			if g.pause != nil {
@@ -206,10 +237,16 @@ func (m *Manager) migrateExport(ctx context.Context, at storage.Place, g *migrat
 		if done {
 			migrated++
 		}
+		if !failed && g.failure != nil {
+			shuffle(consumers[i+1:])
+		}
 	}
 	progress := fmt.Sprintf("consumers migrated: %d of %d", migrated, len(consumers))
 	if left > 0 {
 		progress += fmt.Sprintf("; objects left in those begun: %d", left)
+	}
+	if awaited != "" {
+		progress += fmt.Sprintf("; workspace %s has not taken up its schema, and its APIBinding says why", m.Directory.Path(awaited))
 	}
 	var next error
 	err := storage.Exports.Update(ctx, m.Store, storage.Exports.Key(at.Cluster, "", at.Name), func(_ *storage.Txn, object *apisv1alpha2.APIExport) error {

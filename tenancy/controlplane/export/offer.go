@@ -1,6 +1,7 @@
 package export
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,9 @@ import (
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -44,10 +47,23 @@ func (m *Manager) faults(cluster logicalcluster.Name, export *apisv1alpha2.APIEx
 				if err := m.checkCatalogue(draft, defined.Definition, await); err != nil {
 					faults = append(faults, err.Error())
 				}
+			} else if reference := resource.Storage.Virtual; isAction(resource) && reference != nil && !m.hasServer(cluster, reference.Reference, await) {
+				faults = append(faults, fmt.Sprintf("there is no cluster-scoped %s %s, which %s names for its server", reference.Reference.Kind, reference.Reference.Name, resource.Name))
 			}
 		}
 	}
 	return faults
+}
+
+func (m *Manager) hasServer(cluster logicalcluster.Name, reference corev1.TypedLocalObjectReference, await controller.Await) bool {
+	await(storage.CRDs.Prefix(cluster, ""))
+	await(storage.Bindings.Prefix(cluster, ""))
+	key := m.Directory.Cluster(cluster).KeyOf(reference)
+	if key == "" {
+		return false
+	}
+	await(key)
+	return m.Store.Get(key) != nil
 }
 
 func (m *Manager) warnOfExport(ctx context.Context, export, _ *apisv1alpha2.APIExport) []string {
@@ -80,29 +96,32 @@ func (m *Manager) reportOffer(cluster logicalcluster.Name, export *apisv1alpha2.
 	id, canary := tenancy.ExportID{Cluster: cluster, Name: export.Name}, directory.CanaryOf(export)
 	consumers, provider := m.Directory.Consumers(id), m.Directory.Cluster(cluster)
 	var trying, behind int
+	var example string
 	for _, consumer := range consumers {
 		if canary.Consumers.Has(consumer.ID.String()) {
 			trying++
 		}
-		if isBehind(consumer, provider, export, canary) {
-			behind++
+		if len(lacking(consumer, provider, export, canary)) > 0 {
+			behind, example = behind+1, cmp.Or(example, ", such as "+m.Directory.Path(consumer.ID).String())
 		}
 	}
-	inform(export, consumersCounted, true, "Counted", fmt.Sprintf("consumers: %d; in the canary: %d; not on their schemas yet: %d", len(consumers), trying, behind))
+	inform(export, consumersCounted, true, "Counted", fmt.Sprintf("consumers: %d; in the canary: %d; not on their schemas yet: %d%s", len(consumers), trying, behind, example))
 }
 
-// isBehind reports whether a consumer lacks a schema that exists, and that an export gives it.
-func isBehind(consumer, provider *directory.Cluster, export *apisv1alpha2.APIExport, canary directory.Canary) bool {
+// lacking returns the resources for which a consumer lacks a schema that exists, and that an export gives it.
+func lacking(consumer, provider *directory.Cluster, export *apisv1alpha2.APIExport, canary directory.Canary) (resources []schema.GroupResource) {
 	bound := sets.New[types.UID]()
 	for _, binding := range consumer.Bindings {
 		for _, resource := range binding.Resources {
 			bound.Insert(resource.SchemaUID)
 		}
 	}
-	return slices.ContainsFunc(export.Spec.Resources, func(resource apisv1alpha2.ResourceSchema) bool {
-		defined := provider.Schema(canary.SchemaFor(consumer.ID, resource))
-		return resource.Storage.Virtual == nil && defined != nil && !bound.Has(defined.UID)
-	})
+	for _, resource := range export.Spec.Resources {
+		if defined := provider.Schema(canary.SchemaFor(consumer.ID, resource)); resource.Storage.Virtual == nil && defined != nil && !bound.Has(defined.UID) {
+			resources = append(resources, directory.NameOf(resource))
+		}
+	}
+	return resources
 }
 
 // exportOfChange returns the key of the export that a changed binding is to, and nothing for other changes.

@@ -1,15 +1,18 @@
 package export
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/utils/ptr"
 
 	"github.com/warren-gateway/warren/tenancy"
@@ -77,6 +80,35 @@ func (m *Manager) checkCatalogue(export *directory.Export, definition *apiset.De
 			return nil
 		}
 	}
+}
+
+// warnOfLosing warns of each catalogue that a write in its provider's workspace takes from the consumers.
+func (m *Manager) warnOfLosing(ctx context.Context, loses func(resource apisv1alpha2.ResourceSchema, defined *apiset.Definition) bool) {
+	provider := m.Directory.Cluster(tenancy.ClusterFrom(ctx))
+	if provider == nil {
+		return
+	}
+	for _, export := range provider.Exports() {
+		for _, resource := range export.Object.Spec.Resources {
+			if defined := provider.Schema(resource.Schema); isCatalogue(resource) && defined != nil && loses(resource, defined.Definition) {
+				warning.AddWarning(ctx, "", fmt.Sprintf("the consumers of APIExport %s lose the catalogue %s by this, and their policies that have it as params then refuse writes",
+					export.ID.Name, directory.NameOf(resource)))
+			}
+		}
+	}
+}
+
+// warnOfCatalogues is for a CRD that is about to store its objects in versions that a catalogue's schema lacks.
+func (m *Manager) warnOfCatalogues(ctx context.Context, crd *crdObject) {
+	own := &apiset.Definition{GroupResource: resourceOf(crd), Names: crd.Spec.Names, Namespaced: crd.Spec.Scope == apiextensionsv1.NamespaceScoped}
+	for _, version := range crd.Spec.Versions {
+		if own.Versions = append(own.Versions, version.Name); version.Storage {
+			own.StorageVersion = version.Name
+		}
+	}
+	m.warnOfLosing(ctx, func(_ apisv1alpha2.ResourceSchema, defined *apiset.Definition) bool {
+		return defined.GroupResource == own.GroupResource && !directory.Shows(defined, own, len(crd.Status.StoredVersions) > 1)
+	})
 }
 
 // dropVirtual leaves what has objects of the consumer's. The rest is bound only for as long as the provider serves it.

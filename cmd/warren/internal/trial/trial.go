@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"os"
 	"path"
@@ -48,6 +49,8 @@ type Report struct {
 	Checked int `json:"checked"`
 	// Untried names the versions into which only the new schema's webhook can convert.
 	Untried []string `json:"untried,omitempty"`
+	// Skipped names the schemas of whose resource no consumer stores anything, such as an action's.
+	Skipped []string `json:"skipped,omitempty"`
 }
 
 // Trial is one run, in one provider's workspace.
@@ -93,6 +96,7 @@ func each[T any](ctx context.Context, at *rest.Config, resource schema.GroupVers
 // Run tries each schema in every export that has its resource.
 func (t Trial) Run(ctx context.Context, schemas []*kcpapi.APIResourceSchema) (Report, error) {
 	report := Report{Items: []Finding{}}
+	var unexported error
 	for _, object := range schemas {
 		spec, err := kcpapi.CRDSpec(object)
 		if err != nil {
@@ -104,15 +108,22 @@ func (t Trial) Run(ctx context.Context, schemas []*kcpapi.APIResourceSchema) (Re
 				err = t.try(ctx, t.at("/services/apiexport/"+t.Provider.String()+"/"+url.PathEscape(name)+"/clusters/*"), spec, &report)
 			}
 		}
-		if err != nil {
+		if errors.As(err, new(notExported)) {
+			report.Skipped, unexported = append(report.Skipped, object.Name), err
+		} else if err != nil {
 			return report, fmt.Errorf("APIResourceSchema %s cannot be tried: %w", object.Name, err)
 		}
+	}
+	if len(report.Skipped) == len(schemas) {
+		return report, fmt.Errorf("no APIResourceSchema can be tried: %w", unexported)
 	}
 	slices.SortStableFunc(report.Items, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.Workspace, b.Workspace), cmp.Compare(a.Object, b.Object))
 	})
 	return report, nil
 }
+
+type notExported struct{ error }
 
 func (t Trial) exportsOf(ctx context.Context, resource schema.GroupResource) (names []string, err error) {
 	if t.Export != "" {
@@ -128,7 +139,7 @@ func (t Trial) exportsOf(ctx context.Context, resource schema.GroupResource) (na
 		return nil, fmt.Errorf("%w; with --export, no list of exports is needed", err)
 	}
 	if len(names) == 0 {
-		return nil, fmt.Errorf("no APIExport in workspace %s has %s; name the provider's workspace with --workspace", t.Provider, resource)
+		return nil, notExported{fmt.Errorf("no APIExport in workspace %s has the resource %s; name the provider's workspace with --workspace", t.Provider, resource)}
 	}
 	return names, nil
 }
@@ -149,16 +160,18 @@ func served(view *rest.Config, resource schema.GroupResource) (versions []string
 		}
 	}
 	if err == nil && len(versions) == 0 {
-		err = fmt.Errorf("the export does not serve %s", resource)
+		err = notExported{fmt.Errorf("the export does not serve %s", resource)}
 	}
 	return versions, described, err
 }
 
 func (t Trial) try(ctx context.Context, view *rest.Config, spec *apiextensionsv1.CustomResourceDefinitionSpec, report *Report) error {
 	resource := schema.GroupResource{Group: spec.Group, Resource: spec.Names.Plural}
-	paths, stored := map[logicalcluster.Name]string{}, sets.New[string]()
+	paths, stored, found := map[logicalcluster.Name]string{}, map[logicalcluster.Name][]string{}, sets.New[Finding]()
 	find := func(in logicalcluster.Name, object, version, problem string) {
-		report.Items = append(report.Items, Finding{cmp.Or(paths[in], in.String()), in.String(), resource.String(), object, version, problem})
+		if finding := (Finding{cmp.Or(paths[in], in.String()), in.String(), resource.String(), object, version, problem}); !found.Has(finding) {
+			report.Items, found[finding] = append(report.Items, finding), sets.Empty{}
+		}
 	}
 	if err := each(ctx, view, bindings, func(binding *apisv1alpha2.APIBinding) {
 		id := logicalcluster.From(binding)
@@ -168,7 +181,7 @@ func (t Trial) try(ctx context.Context, view *rest.Config, spec *apiextensionsv1
 				if bound.Group != resource.Group || bound.Resource != resource.Resource {
 					break
 				}
-				if stored.Insert(version); !slices.ContainsFunc(spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == version }) {
+				if stored[id] = append(stored[id], version); !slices.ContainsFunc(spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == version }) {
 					find(id, "", version, "objects may be stored in this version, which the schema lacks; migrate them first")
 				}
 			}
@@ -188,30 +201,45 @@ func (t Trial) try(ctx context.Context, view *rest.Config, spec *apiextensionsv1
 		if err != nil {
 			return fmt.Errorf("version %s: %w", version.Name, err)
 		}
-		from := version.Name
+		converts := spec.Conversion.Strategy == apiextensionsv1.WebhookConverter
 		switch {
 		case !version.Served && !version.Storage:
 			continue
-		case slices.Contains(versions, from):
-		case spec.Conversion.Strategy == apiextensionsv1.WebhookConverter:
+		case converts && !slices.Contains(versions, version.Name):
 			report.Untried = append(report.Untried, resource.String()+" "+version.Name)
 			continue
-		default: // objects would come into it as they are stored
-			from = versions[max(0, slices.IndexFunc(versions, stored.Has))]
 		}
-		if err := each(ctx, view, resource.WithVersion(from), func(object *unstructured.Unstructured) {
-			id, name := logicalcluster.From(object), path.Join(object.GetNamespace(), object.GetName())
-			lost, invalid := judge.try(ctx, object)
-			for _, field := range lost {
-				find(id, name, version.Name, "would lose "+field)
+		// Without a webhook, objects would come into it as they are stored. One that is not served is seen through the preferred version.
+		reads := func(in logicalcluster.Name, from string) bool {
+			if converts || len(stored[in]) == 0 {
+				return from == versions[max(0, slices.Index(versions, version.Name))]
 			}
-			for _, problem := range invalid {
-				find(id, name, version.Name, "would be invalid: "+problem.Error())
+			return slices.ContainsFunc(stored[in], func(kept string) bool { return from == versions[max(0, slices.Index(versions, kept))] })
+		}
+		for _, from := range versions {
+			if !reads("", from) && !slices.ContainsFunc(slices.Collect(maps.Keys(stored)), func(in logicalcluster.Name) bool { return reads(in, from) }) {
+				continue
 			}
-			report.Checked++
-			t.Step()
-		}); err != nil {
-			return err
+			if err := each(ctx, view, resource.WithVersion(from), func(object *unstructured.Unstructured) {
+				id, name, provided := logicalcluster.From(object), path.Join(object.GetNamespace(), object.GetName()), ""
+				if !reads(id, from) {
+					return
+				}
+				if !converts && len(stored[id]) > 1 && from != version.Name {
+					provided = ", if it is stored in " + from
+				}
+				lost, invalid := judge.try(ctx, object)
+				for _, field := range lost {
+					find(id, name, version.Name, "would lose "+field+provided)
+				}
+				for _, problem := range invalid {
+					find(id, name, version.Name, "would be invalid"+provided+": "+problem.Error())
+				}
+				report.Checked++
+				t.Step()
+			}); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

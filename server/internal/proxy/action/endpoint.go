@@ -10,9 +10,7 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/utils/ptr"
 
 	"github.com/warren-gateway/warren/server/internal/proxy"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
@@ -38,7 +36,7 @@ func (a *Actions) endpointOf(export *directory.Export, action schema.GroupResour
 	}
 	reference := virtual.Reference
 	described := reference.Kind + " " + reference.Name
-	record := a.find(export.ID.Cluster, schema.GroupKind{Group: ptr.Deref(reference.APIGroup, ""), Kind: reference.Kind}, reference.Name)
+	record := a.store.Get(a.directory.Cluster(export.ID.Cluster).KeyOf(reference))
 	if record == nil {
 		return none, fmt.Errorf("its workspace has no cluster-scoped custom object %s", described)
 	}
@@ -73,15 +71,4 @@ func (a *Actions) endpointOf(export *directory.Export, action schema.GroupResour
 	})
 	target.Path = cmp.Or(target.Path, "/")
 	return endpoint{target, transport}, err
-}
-
-func (a *Actions) find(id logicalcluster.Name, kind schema.GroupKind, name string) *storage.Record {
-	if provider := a.directory.Cluster(id); provider != nil {
-		for _, source := range provider.Sources {
-			if defined := source.Definition; defined.Group == kind.Group && defined.Names.Kind == kind.Kind {
-				return a.store.Get(source.Collection().Key(id, "", name))
-			}
-		}
-	}
-	return nil
 }
