@@ -23,6 +23,7 @@ type Options struct {
 	Replica
 	Serving
 	Authentication
+	Webhooks
 	Egress
 	Limits
 	Trees

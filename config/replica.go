@@ -23,6 +23,8 @@ type Replica struct {
 	PostgresURL string
 	// PostgresQuota is how many bytes of rows it may hold.
 	PostgresQuota int64
+	// SharedIdentity keeps the CA and the admin's token in that database, so that all replicas have the same.
+	SharedIdentity bool
 }
 
 // IsShared reports whether a database other than the embedded etcd is named.
@@ -33,6 +35,7 @@ func (r *Replica) flags() *pflag.FlagSet {
 	flags.AddFlagSet(DatabaseFlags(r, ""))
 	r.PostgresQuota = DefaultPostgresQuota
 	flags.Var((*quantity)(&r.PostgresQuota), "postgres-quota", "`quantity` of data that PostgreSQL may hold, with the past five minutes' revisions; keep it well below the disk's size")
+	flags.BoolVar(&r.SharedIdentity, "shared-identity", false, "keep the CA and the admin's token in the database, so that one kubeconfig works at every replica")
 	return flags
 }
 
@@ -55,6 +58,9 @@ func DatabaseFlags(r *Replica, prefix string) *pflag.FlagSet {
 func (r *Replica) complete() error {
 	if r.PostgresQuota = cmp.Or(r.PostgresQuota, DefaultPostgresQuota); r.PostgresQuota < 0 {
 		return fmt.Errorf("--postgres-quota: %d is negative", r.PostgresQuota)
+	}
+	if r.SharedIdentity && !IsShared(*r) {
+		return errors.New("--shared-identity is for replicas, and needs --etcd-servers or --postgres-url")
 	}
 	return CheckDatabase(*r, "")
 }

@@ -57,7 +57,7 @@ func (s *ServiceAccounts) flags() *pflag.FlagSet {
 	flags.DurationVar(&s.ServiceAccountMaxTokenExpiration, "service-account-max-token-expiration", 0,
 		"longest life of a requested token, at least 1h (default: no limit)")
 	flags.StringSliceVar(&s.APIAudiences, "api-audiences", nil,
-		"`names`, one of which a service account token must have as its audience (default: the issuers)")
+		"`names`, one of which a token of a service account or of a tenant's issuer must have as its audience (default: the issuers, and for service accounts only)")
 	flags.StringVar(&s.ServiceAccountJWKSURI, "service-account-jwks-uri", "",
 		"https `URL` at which verifiers find the keys of tokens (default: "+KeysPath+" below the external URL)")
 	flags.BoolVar(&s.ServiceAccountLocalSubjects, "service-account-local-subjects", false,

@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/util/managedfields"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	tokenunion "k8s.io/apiserver/pkg/authentication/token/union"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/klog/v2"
 
@@ -21,6 +23,7 @@ import (
 	"github.com/warren-gateway/warren/server/internal/kinds"
 	"github.com/warren-gateway/warren/server/internal/kinds/quota"
 	"github.com/warren-gateway/warren/server/internal/kinds/serviceaccount"
+	"github.com/warren-gateway/warren/server/internal/kinds/workspaceoidc"
 	"github.com/warren-gateway/warren/server/internal/proxy"
 	"github.com/warren-gateway/warren/server/internal/proxy/action"
 	"github.com/warren-gateway/warren/server/internal/proxy/egress"
@@ -51,6 +54,8 @@ type parts struct {
 	limiter *tree.Limiter
 	dialer  *egress.Dialer
 	mounts  *mount.Mounts
+	// tokens knows those whose meaning depends on the workspace.
+	tokens authenticator.Token
 }
 
 // externalURL starts every published URL, and has no trailing slash.
@@ -114,6 +119,7 @@ func (s *Server) assembleKinds(ctx context.Context) error {
 	}
 	rbac := authz.New(index)
 	rbac.ProvidersHold, rbac.InheritAccess = s.options.ProvidersHoldConsumers, s.options.EnableInheritedAccess
+	rbac.Webhook = s.webhooks.authorization
 	p.dialer = egress.NewDialer(reachable, s.metrics)
 	p.mounts = mount.New(data, index, rbac, p.dialer)
 	p.mounts.Allow = s.options.Proxy
@@ -122,7 +128,7 @@ func (s *Server) assembleKinds(ctx context.Context) error {
 	exports := &export.Manager{Store: data, Directory: index, Authorizer: rbac, Pins: p.pins, ExternalURL: s.externalURL()}
 	quotas := &quota.Manager{Store: data, Directory: index, MaxCRDs: s.options.MaxCRDsPerWorkspace}
 	p.kinds = kinds.Server{
-		Store: data, Directory: index, Authorizer: rbac, Exports: exports, Quotas: quotas, Issuer: issuer, Tokens: s.users.Tokens(issuer),
+		Store: data, Directory: index, Authorizer: rbac, Exports: exports, Quotas: quotas, Issuer: issuer,
 		NamespaceDefaults: s.options.NamespaceDefaults,
 		Workspaces: &workspace.Manager{
 			Store: data, Directory: index, Authorizer: rbac, Pins: p.pins, Exports: exports, CheckMount: p.mounts.CheckCreate, ExternalURL: s.externalURL(),
@@ -130,6 +136,13 @@ func (s *Server) assembleKinds(ctx context.Context) error {
 		},
 		Trees: &tree.Manager{Store: data, Directory: index, Authorizer: rbac, ExternalURL: s.externalURL()},
 	}
+	p.kinds.Issuers = workspaceoidc.New(workspaceoidc.Config{
+		Store: data, Directory: index, TypeOf: p.kinds.Workspaces.TypeOf, Dial: p.dialer.DialContext,
+		Reserved: s.options.ServiceAccountIssuers, Audiences: s.givenAudiences,
+	})
+	telemetry.RegisterCache(s.metrics, "issuers", p.kinds.Issuers)
+	p.tokens = tokenunion.New(issuer, authenticator.WrapAudienceAgnosticToken(s.options.APIAudiences, p.kinds.Issuers), s.webhooks.tokens)
+	p.kinds.Tokens = s.users.Tokens(p.tokens)
 	p.objects = objectstore.Shared{
 		Store: data, StandIn: index.StandIn, CheckRoom: p.limiter.Check, PathOf: index.Path, Logger: index.Logger,
 		GuardCreate: func(txn *storage.Txn, place storage.Place) error {
@@ -183,7 +196,7 @@ func (s *Server) assembleHandler(context.Context) error {
 	checks := registry.Checks{Admission: chain, Authorizer: authorizer.AuthorizerFunc(handler.AuthorizeCreate)}
 	c := handler.Config{
 		Options: s.options, Version: versionInfo(), Store: s.store, Directory: s.directory, Authorizer: p.kinds.Authorizer,
-		RotateToken: s.rotateAdminToken, Users: s.users, Accounts: p.kinds.Issuer, Audit: s.audit, Tracing: s.tracing, Metrics: s.metrics, Admission: chain,
+		RotateToken: s.rotateAdminToken, Users: s.users, Accounts: p.kinds.Issuer, Tokens: p.tokens, Audit: s.audit, Tracing: s.tracing, Metrics: s.metrics, Admission: chain,
 		Custom: customresource.New(p.objects, webhooks, customModels, checks), Services: proxy.NewServices(s.store, p.dialer), Mounts: p.mounts,
 		Actions: action.New(s.store, s.directory, p.dialer),
 	}

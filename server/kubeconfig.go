@@ -11,19 +11,19 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/config/rootdir"
 	"github.com/warren-gateway/warren/server/internal/authn"
 	"github.com/warren-gateway/warren/server/internal/serving/pki"
 )
 
-const rootContext, baseContext = "root", "base"
+const rootContext, baseContext, externalContext = "root", "base", "external"
 
 // writeKubeconfig stores the URL, token and TLS settings of admin as the contexts root
 // and base. What kubectl and its plugins have added to the file stays, and so
 // does the current context unless the server's address or CA has changed.
-func writeKubeconfig(dir *rootdir.Dir, admin *rest.Config) error {
+// external, if set, is the URL that replicas have in common, and gets a context too.
+func writeKubeconfig(dir *rootdir.Dir, admin *rest.Config, external string) error {
 	file := readOrEmpty(dir.Path(rootdir.Kubeconfig))
 	previous := file.Clusters[baseContext]
 	moved := previous == nil || previous.Server != admin.Host || !bytes.Equal(previous.CertificateAuthorityData, admin.CAData)
@@ -32,12 +32,12 @@ func writeKubeconfig(dir *rootdir.Dir, admin *rest.Config) error {
 	}
 
 	file.AuthInfos[authn.AdminUser] = &clientcmdapi.AuthInfo{Token: admin.BearerToken}
-	for name, path := range map[string]string{rootContext: "/clusters/root", baseContext: ""} {
-		file.Clusters[name] = &clientcmdapi.Cluster{
-			Server:                   admin.Host + path,
-			CertificateAuthorityData: admin.CAData,
-			TLSServerName:            admin.ServerName,
-		}
+	urls := map[string]string{rootContext: admin.Host + "/clusters/root", baseContext: admin.Host}
+	if external != "" {
+		urls[externalContext] = external + "/clusters/root"
+	}
+	for name, url := range urls {
+		file.Clusters[name] = &clientcmdapi.Cluster{Server: url, CertificateAuthorityData: admin.CAData, TLSServerName: admin.ServerName}
 		if file.Contexts[name] == nil {
 			file.Contexts[name] = clientcmdapi.NewContext()
 		}
@@ -61,34 +61,33 @@ func readOrEmpty(path string) *clientcmdapi.Config {
 	return clientcmdapi.NewConfig()
 }
 
-// publishKubeconfig writes admin.kubeconfig, now and whenever the certificate is renewed.
+// saveKubeconfig needs s.credentials to be held.
+func (s *Server) saveKubeconfig(identity *pki.Identity) error {
+	var external string
+	if s.options.SharedIdentity {
+		external = s.options.ExternalURL
+	}
+	return writeKubeconfig(s.dir, s.adminConfig(identity), external)
+}
+
+// publishKubeconfig writes admin.kubeconfig, now and whenever the certificate is renewed or another replica rotates the token.
 func (s *Server) publishKubeconfig(context.Context) error {
 	publish := func(identity *pki.Identity) error {
 		s.credentials.Lock()
 		defer s.credentials.Unlock()
-		return writeKubeconfig(s.dir, s.adminConfig(identity))
+		return s.saveKubeconfig(identity)
 	}
+	published := s.admin.Token()
 	if err := publish(s.certificate.Current()); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var renewal sync.WaitGroup
 	renewal.Go(func() { s.certificate.Run(ctx, time.Tick(certificateCheckInterval), publish) })
+	if s.options.SharedIdentity {
+		renewal.Go(func() { s.followAdminToken(ctx, published) })
+	}
 	s.onClose(func() { cancel(); renewal.Wait() })
-	return nil
-}
-
-// rotateAdminToken puts a new token in force, and into admin.kubeconfig.
-func (s *Server) rotateAdminToken(context.Context) error {
-	s.credentials.Lock()
-	defer s.credentials.Unlock()
-	if err := s.admin.Rotate(); err != nil {
-		return fmt.Errorf("the admin's token is unchanged: %w", err)
-	}
-	klog.InfoS("The admin's token has been rotated")
-	if err := writeKubeconfig(s.dir, s.RESTConfig()); err != nil {
-		return fmt.Errorf("the new token is in force and in admin.token, but not in %s: %w", rootdir.Kubeconfig, err)
-	}
 	return nil
 }
 

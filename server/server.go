@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/client-go/rest"
 
 	"github.com/warren-gateway/warren/config"
@@ -26,6 +27,7 @@ import (
 	"github.com/warren-gateway/warren/server/internal/serving"
 	"github.com/warren-gateway/warren/server/internal/serving/pki"
 	"github.com/warren-gateway/warren/server/internal/telemetry"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/storage"
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
@@ -42,15 +44,20 @@ const certificateCheckInterval = 5 * time.Second
 // Server is a running warren. Its methods may be called from any goroutine.
 type Server struct {
 	options Options
+	// givenAudiences is --api-audiences without its default.
+	givenAudiences []string
 
-	dir         *rootdir.Dir
-	listener    net.Listener
-	url         *url.URL
-	admin       *authn.Admin
-	users       *authn.Methods
-	accounts    serviceaccount.Config
-	audit       audit.Log
-	encryption  encryption.Providers
+	dir        *rootdir.Dir
+	listener   net.Listener
+	url        *url.URL
+	admin      *authn.Admin
+	users      *authn.Methods
+	webhooks   webhooks
+	accounts   serviceaccount.Config
+	audit      audit.Log
+	encryption encryption.Providers
+	// authority is nil if the certificate comes from files.
+	authority   *pki.Authority
 	certificate *pki.Keeper
 	tracing     telemetry.Tracing
 	metrics     *prometheus.Registry
@@ -73,23 +80,26 @@ type Server struct {
 // Start returns a server that is ready for requests and runs until it is
 // closed. ctx bounds only the start. After an error nothing is left running.
 func Start(ctx context.Context, options Options) (*Server, error) {
+	givenAudiences := options.APIAudiences
 	options, err := config.Complete(options)
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{options: options, directory: directory.New()}
+	s := &Server{options: options, givenAudiences: givenAudiences, directory: directory.New()}
 	s.metrics = telemetry.NewRegistry(s.directory)
 	// What an operator can get wrong comes before what takes time.
 	for _, step := range []func(context.Context) error{
 		s.lockDirectory,
 		s.listen,
 		s.loadUsers,
+		s.openWebhooks,
 		s.openAuditLog,
 		s.loadEncryption,
 		s.loadCertificate,
 		s.startTracing,
 		s.startBackend,
 		s.openStore,
+		s.shareIdentity,
 		s.assembleKinds,
 		s.bootstrap,
 		s.assembleHandler,
@@ -171,8 +181,27 @@ func (s *Server) loadUsers(ctx context.Context) (err error) {
 	return nil
 }
 
+// webhooks are the operator's. Those that are not configured are nil.
+type webhooks struct {
+	tokens        *authn.Webhook
+	authorization *authz.Webhook
+	failures      *prometheus.CounterVec
+}
+
+func (s *Server) openWebhooks(context.Context) (err error) {
+	w := &s.webhooks
+	w.failures = promauto.With(s.metrics).NewCounterVec(prometheus.CounterOpts{
+		Name: "warren_server_webhook_failures_total", Help: "Calls to the operator's webhooks that got no usable answer, retries included.",
+	}, []string{"type"})
+	if w.tokens, err = authn.OpenWebhook(s.options, s.directory, w.failures.WithLabelValues("authentication")); err != nil {
+		return err
+	}
+	w.authorization, err = authz.OpenWebhook(s.options.Webhooks, w.failures.WithLabelValues("authorization"))
+	return err
+}
+
 func (s *Server) openAuditLog(context.Context) (err error) {
-	if s.audit, err = audit.Open(s.options.Audit, s.directory); err != nil {
+	if s.audit, err = audit.Open(s.options.Audit, s.directory, s.webhooks.failures.WithLabelValues("audit")); err != nil {
 		return err
 	}
 	s.undo = append(s.undo, s.audit.Close)
@@ -193,9 +222,10 @@ func (s *Server) loadCertificate(context.Context) (err error) {
 		source = left
 	} else if s.options.TLSCertFile == "" {
 		hosts := func() []string { return serving.Hosts(s.options.Serving) }
-		if source, err = pki.OpenAuthority(s.dir, hosts); err != nil {
+		if s.authority, err = pki.OpenAuthority(s.dir, hosts); err != nil {
 			return err
 		}
+		source = s.authority
 	}
 	s.certificate, err = pki.NewKeeper(source)
 	return err

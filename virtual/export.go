@@ -136,22 +136,47 @@ func (v *exportWorkspace) Cluster() logicalcluster.Name { return v.cluster }
 
 func (v *exportWorkspace) APIs() *apiset.Set { return v.apis }
 
-func (v *exportWorkspace) mayUse(caller user.Info, verb string) (bool, error) {
-	return v.rbac.May(v.provider.ID, caller, verb, exportContent, v.export.ID.Name)
+// use is what a request asks of the provider's workspace.
+func (v *exportWorkspace) use(request authorizer.Attributes) authorizer.Attributes {
+	verb := request.GetVerb()
+	if !request.IsResourceRequest() {
+		verb = "get"
+	}
+	return authz.Question(request.GetUser(), verb, exportContent, v.export.ID.Name)
 }
 
-func (v *exportWorkspace) CanAccess(_ context.Context, caller user.Info) (bool, error) {
-	if enters, err := v.rbac.CanAccess(v.provider, caller); !enters {
+func (v *exportWorkspace) CanAccess(ctx context.Context, caller user.Info) (bool, error) {
+	use := v.use(destination.Asked(ctx))
+	if enters, err := v.rbac.CanEnterFor(v.provider, use); !enters {
 		return false, err
 	}
 	for _, verb := range slices.Concat(readVerbs, apiset.AllVerbs) {
-		if may, err := v.mayUse(caller, verb); err != nil {
+		if may, err := v.rbac.WithoutWebhook().May(v.provider.ID, caller, verb, exportContent, v.export.ID.Name); err != nil {
 			return false, err
 		} else if may {
 			return isOpen(v.index, v.consumer, caller)
 		}
 	}
-	return false, nil
+	if !v.rbac.WebhookAllows(v.provider.ID, use) {
+		return false, nil
+	}
+	return isOpen(v.index, v.consumer, caller)
+}
+
+func (v *exportWorkspace) Why(request authorizer.Attributes) string {
+	return inOwner(v.rbac.Why(v.provider.ID, v.use(request)))
+}
+
+func (v *exportWorkspace) WhyNot(request authorizer.Attributes) string {
+	return inOwner(v.rbac.WhyNot(v.provider, v.use(request)))
+}
+
+// inOwner marks a reason as being about the workspace that a virtual workspace belongs to.
+func inOwner(reason string) string {
+	if reason == "" {
+		return ""
+	}
+	return "in the owner's workspace, " + reason
 }
 
 func (v *exportWorkspace) Unusable() error {
@@ -238,11 +263,9 @@ func (v *exportWorkspace) checkReadable(resource *apiset.Resource, verb string) 
 }
 
 func (v *exportWorkspace) Authorize(_ context.Context, request authorizer.Attributes) error {
-	verb := request.GetVerb()
-	if !request.IsResourceRequest() {
-		verb = "get"
-	}
-	if may, err := v.mayUse(request.GetUser(), verb); err != nil {
+	use := v.use(request)
+	verb := use.GetVerb()
+	if may, err := v.rbac.Allows(v.provider.ID, use); err != nil {
 		return err
 	} else if !may {
 		return authz.Refuse(request, fmt.Sprintf("that needs the verb %s on %s %q in workspace %q", verb, exportContent.Resource, v.address.Name, v.address.Owner))

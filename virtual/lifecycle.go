@@ -117,6 +117,13 @@ func (v *lifecycleWorkspace) CanAccess(_ context.Context, caller user.Info) (boo
 	return isOpen(v.index, v.target, caller)
 }
 
+func (v *lifecycleWorkspace) Why(request authorizer.Attributes) string {
+	verb, _ := v.role()
+	return inOwner("for the verb " + verb + ", " + v.rbac.Why(v.owner, authz.Question(request.GetUser(), verb, storage.WorkspaceTypes.Resource(), v.address.Name)))
+}
+
+func (v *lifecycleWorkspace) WhyNot(request authorizer.Attributes) string { return v.Why(request) }
+
 func (v *lifecycleWorkspace) Unusable() error {
 	if v.cluster != "" {
 		return nil

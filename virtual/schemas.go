@@ -56,6 +56,14 @@ func (v boundSchemas) CanAccess(_ context.Context, caller user.Info) (bool, erro
 	return v.rbac.May(v.consumer.ID, caller, "get", storage.Bindings.Resource(), "")
 }
 
+func (v boundSchemas) Why(request authorizer.Attributes) string {
+	return v.rbac.Why(v.consumer.ID, authz.Question(request.GetUser(), "get", storage.Bindings.Resource(), ""))
+}
+
+func (v boundSchemas) WhyNot(request authorizer.Attributes) string {
+	return v.rbac.WhyNot(v.consumer, authz.Question(request.GetUser(), "get", storage.Bindings.Resource(), ""))
+}
+
 func (v boundSchemas) Unusable() error {
 	return cmp.Or(v.misaddressed, destination.Inactive(v.consumer))
 }

@@ -38,7 +38,7 @@ func newRootCommand() *cobra.Command {
 	root.SetOut(os.Stdout)
 	root.SetVersionTemplate("{{.Version}}\n")
 	addCommandsByTopic(root, "Run a server:", newStartCommand(), newTopCommand(), newSnapshotCommand(), newCompactCommand(), newMigrateCommand(), newAdminCommand())
-	addCommandsByTopic(root, "Work with workspaces:", newKubeconfigCommand(), newWorkspaceCommand(), newAPICommand())
+	addCommandsByTopic(root, "Work with workspaces:", newKubeconfigCommand(), newWorkspaceCommand(), newAPICommand(), newExplainCommand())
 	root.AddCommand(newVersionCommand())
 	addCompletion(root)
 	return root

@@ -17,6 +17,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apiserver/pkg/audit"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/endpoints/request"
 )
@@ -77,6 +78,9 @@ func List(names []string) string {
 // goes into a warning too, because kubectl drops the body of a failed
 // discovery or OpenAPI request but prints its warnings.
 func Write(w http.ResponseWriter, r *http.Request, err error) {
+	if event := audit.AuditContextFrom(r.Context()); event.Enabled() {
+		event.SetEventResponseStatus(responsewriters.ErrorToAPIStatus(err))
+	}
 	if info, ok := request.RequestInfoFrom(r.Context()); !ok || !info.IsResourceRequest {
 		if header, err := utilnet.NewWarningHeader(299, "-", responsewriters.ErrorToAPIStatus(err).Message); err == nil {
 			w.Header().Add("Warning", header)

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -93,7 +94,11 @@ func (t Table[T]) Put(txn *Txn, cluster logicalcluster.Name, object T) error {
 	if err != nil {
 		return err
 	}
-	return txn.PutWith(reserveOf(object), t.Key(cluster, object.GetNamespace(), object.GetName()), value, 0)
+	var ttl time.Duration
+	if t.Collection == Events {
+		ttl = EventTTL
+	}
+	return txn.PutWith(reserveOf(object), t.Key(cluster, object.GetNamespace(), object.GetName()), value, ttl)
 }
 
 // Add creates an object unless there is one of that name.

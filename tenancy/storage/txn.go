@@ -211,3 +211,18 @@ func (s *Store) explain(err error, silent func(error) error) error {
 	}
 	return err
 }
+
+// Ensure returns the value of a key. If there is none, it stores what generate makes, and replicas that race agree on one.
+func (s *Store) Ensure(ctx context.Context, key string, generate func() ([]byte, error)) (value []byte, err error) {
+	_, err = s.Do(ctx, func(txn *Txn) (err error) {
+		if record := txn.Get(key); record != nil {
+			value, err = record.Value()
+			return err
+		}
+		if value, err = generate(); err != nil {
+			return err
+		}
+		return txn.Put(key, value, 0)
+	})
+	return value, err
+}

@@ -8,9 +8,11 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/warren-gateway/warren/test/testserver"
@@ -87,6 +89,8 @@ var matrixResources = map[string]matrixRow{
 	"rbac.authorization.k8s.io/clusterroles":        {},
 	"rbac.authorization.k8s.io/rolebindings":        {},
 	"rbac.authorization.k8s.io/roles":               {},
+
+	"tenancy.kcp.io/workspaceauthenticationconfigurations": {},
 
 	"tenancy.kcp.io/workspaces":            {},
 	"tenancy.kcp.io/workspaces/status":     {},
@@ -218,6 +222,20 @@ type matrixTree struct {
 	tokens        map[string]string
 }
 
+// These callers come by other ways than the token file. The first two have the admin's name.
+const (
+	matrixIssued  = "the admin of the workspace's own issuer"
+	matrixRival   = "the admin of a sibling's issuer"
+	matrixByToken = "the admin of the token webhook"
+	matrixAllowed = "a user whom the authorization webhook allows everything in the own workspace"
+)
+
+// signsIn reports whether a caller's token means anything at a URL.
+func (m matrixTree) signsIn(caller, url string) bool {
+	at := func(in *testserver.Workspace) bool { return url == "/clusters/"+in.Path || url == "/clusters/"+in.ID }
+	return m.tokens[caller] != "" && (caller != matrixIssued || at(m.own)) && (caller != matrixRival || at(m.others[2]))
+}
+
 func newMatrixTree(t *testing.T) matrixTree {
 	t.Helper()
 	tree := matrixTree{tokens: map[string]string{"anonymous": ""}}
@@ -225,7 +243,12 @@ func newMatrixTree(t *testing.T) matrixTree {
 	for _, user := range []string{"stranger", "member", "admin", "provider"} {
 		users, tree.tokens[user] = append(users, testserver.WithUser(user)), testserver.Token(user)
 	}
-	tree.server = testserver.Start(t, append(users, testserver.WithUser("scraper"))...)
+	var ownID atomic.Value
+	_, byToken := withTokenWebhook(t)
+	_, allowing := withAuthorizationWebhook(t, func(asked authorizationv1.SubjectAccessReviewSpec, cluster string) bool {
+		return asked.User == "guest" && cluster == ownID.Load()
+	})
+	tree.server = testserver.Start(t, append(users, testserver.WithUser("scraper"), byToken, allowing, issuerOnLoopback)...)
 	tree.provider = accessProvider(t, tree.server, `permissionClaims: [{resource: configmaps, verbs: ["*"]}, {resource: secrets, verbs: ["*"]}]`)
 	accessBindRole(t, tree.provider, "provider", "cluster-admin")
 	tree.provider.Create(t, accessTypes, accessObject("tenancy.kcp.io/v1alpha1", "WorkspaceType", "farm", "spec: {initializer: true, terminator: true}"))
@@ -233,8 +256,13 @@ func newMatrixTree(t *testing.T) matrixTree {
 	rival := accessProvider(t, tree.server, `permissionClaims: [{resource: configmaps, verbs: ["*"]}]`)
 
 	parent := tree.server.NewTenant(t)
-	tree.own = parent.NewWorkspace(t, "own")
-	tree.others = []*testserver.Workspace{parent, tree.own.NewWorkspace(t, "child"), parent.NewWorkspace(t, "sibling")}
+	issuer, rivalsIssuer := newTestIssuer(t), newTestIssuer(t)
+	issuer.trustIn(t, parent)
+	rivalsIssuer.trustIn(t, rival)
+	tree.own = issuerChild(t, parent, parent, "own")
+	ownID.Store(tree.own.ID)
+	tree.others = []*testserver.Workspace{parent, tree.own.NewWorkspace(t, "child"), issuerChild(t, parent, rival, "sibling")}
+	tree.tokens[matrixIssued], tree.tokens[matrixRival], tree.tokens[matrixByToken], tree.tokens[matrixAllowed] = issuer.token("admin"), rivalsIssuer.token("admin"), "admin@", "guest@"
 	accepted := "{resource: configmaps, verbs: [get, list, watch, create], state: Accepted, selector: {matchAll: true}}"
 	tree.own.Create(t, accessBindings, accessBinding(tree.provider.Path, "wildwest", accepted,
 		`{resource: secrets, verbs: ["*"], state: Rejected, selector: {matchAll: true}}`))
@@ -264,7 +292,7 @@ func (m matrixTree) check(t *testing.T, url string, probes []matrixProbe, allows
 	for caller, token := range m.tokens {
 		client := m.server.At(url).WithToken(token)
 		refusals := []int{http.StatusForbidden}
-		if token == "" {
+		if !m.signsIn(caller, url) {
 			refusals = []int{http.StatusUnauthorized}
 		} else if caller == "provider" && strings.HasPrefix(url, "/services/") {
 			refusals = append(refusals, http.StatusNotFound, http.StatusMethodNotAllowed) // a view does not serve what it may not reach
@@ -309,7 +337,7 @@ func TestIsolationMatrix(t *testing.T) {
 	})
 
 	tree.check(t, "/clusters/"+tree.own.Path, probes, func(caller string, probe matrixProbe) bool {
-		return caller == "admin" || caller == "member" && (probe.document || lists(probe.row.member, probe))
+		return slices.Contains([]string{"admin", matrixIssued, matrixByToken, matrixAllowed}, caller) || caller == "member" && (probe.document || lists(probe.row.member, probe))
 	})
 	tree.check(t, export+tree.own.ID, viewProbes, func(caller string, probe matrixProbe) bool {
 		return caller == "provider" && (probe.document || lists(probe.row.provider, probe))
@@ -369,7 +397,7 @@ func matrixCheckServer(t *testing.T, tree matrixTree) {
 			want := http.StatusForbidden
 			if public {
 				want = http.StatusOK
-			} else if token == "" {
+			} else if !tree.signsIn(caller, "") {
 				want = http.StatusUnauthorized
 			}
 			// A service account's request without a prefix goes to its own workspace, which has no such route.

@@ -17,12 +17,12 @@ import (
 )
 
 // auditedServer returns a server, and a function that finds the event of one of its answers.
-func auditedServer(t *testing.T) (*testserver.Server, func(*testserver.Response) auditv1.Event) {
+func auditedServer(t *testing.T, more ...testserver.Option) (*testserver.Server, func(*testserver.Response) auditv1.Event) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "audit.log")
-	running := testserver.Start(t, testserver.WithOptions(func(o *server.Options) {
+	running := testserver.Start(t, append(more, testserver.WithOptions(func(o *server.Options) {
 		o.AuditPolicyFile, o.AuditLogPath = authnFile(t, auditEverything), path
-	}))
+	}))...)
 	return running, func(answer *testserver.Response) (event auditv1.Event) {
 		t.Helper()
 		testserver.Eventually(t, "the event is written", func() error {

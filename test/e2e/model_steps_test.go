@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
+
 	"github.com/warren-gateway/warren/test/testserver"
 )
 
@@ -39,11 +41,14 @@ type modelRun struct {
 	audited    bool
 	auditGrant string
 	steps      []string
+	issuer     *testIssuer
 }
 
 func TestNothingThatOnePartyDoesChangesWhatAnotherGets(t *testing.T) {
 	t.Parallel()
-	server := treeServer(t, testserver.WithUser(modelAuditor))
+	_, byToken := withTokenWebhook(t)
+	_, allowing := withAuthorizationWebhook(t, func(asked authorizationv1.SubjectAccessReviewSpec, _ string) bool { return asked.User == modelGuest })
+	server := treeServer(t, testserver.WithUser(modelAuditor), byToken, allowing, issuerOnLoopback)
 	seeds := []uint64{1, 2, 3}
 	if *modelSeed != 0 {
 		seeds = []uint64{*modelSeed}
@@ -58,10 +63,14 @@ func TestNothingThatOnePartyDoesChangesWhatAnotherGets(t *testing.T) {
 				}
 			}()
 			accessGrant(t, r.org, "Group/system:authenticated", accessEntry, accessMakesChildren, accessRule("delete", "tenancy.kcp.io", "workspaces"))
+			r.issuer = newTestIssuer(t)
+			r.issuer.trustIn(t, r.org)
+			accessGrant(t, r.org, "Group/system:authenticated", accessRule("use", "tenancy.kcp.io", "workspacetypes"))
 			r.auditGrant = accessGrant(t, r.org, modelAuditor, accessEntry, accessRule("list", "", "configmaps"))
 			steps := slices.Concat(
 				[]func(){r.workspace, r.workspace, r.namespace, r.crd, r.grant, r.grant, r.bind, r.bind, r.bind, r.answer, r.answer},
 				[]func(){r.suspend, r.suspend, r.move, r.recover, r.inherit, r.find, r.limit},
+				[]func(){r.byIssuer, r.byIssuer, r.bindByIssuer, r.byWebhooks, r.review},
 				slices.Repeat([]func(){r.direct, r.direct, r.throughView, r.list}, 5))
 			for range *modelSteps {
 				modelPick(r, steps...)()
@@ -82,7 +91,7 @@ func (r *modelRun) url(name string) string { return "/clusters/" + r.path(name) 
 func (r *modelRun) send(user, method, url string, body any, want int) *testserver.Response {
 	r.Helper()
 	r.steps = append(r.steps, fmt.Sprintf("%s: %s %s %.160q, predicted %d", user, method, url, fmt.Sprint(body), want))
-	return r.org.At("").As(user).Do(r, method, url, body).Expect(r, want)
+	return r.org.At("").WithToken(r.tokenOf(user)).Do(r, method, url, body).Expect(r, want)
 }
 
 // remove deletes a container as its owner, and waits for the server to empty it.
@@ -119,8 +128,10 @@ func (r *modelRun) workspace() {
 	}
 	switch {
 	case r.spaces[name] == nil:
-		made := r.send(user, http.MethodPost, collection, accessWorkspace(name, ""), http.StatusCreated)
+		spec := modelPick(r, "", "type: {name: partner}")
+		made := r.send(user, http.MethodPost, collection, accessWorkspace(name, spec), http.StatusCreated)
 		r.spaces[name] = newModelSpace(made.Field(r, "spec", "cluster"), user)
+		r.spaces[name].trusts = spec != ""
 		if user == modelProvider {
 			r.send(user, http.MethodPost, r.url(name)+accessSchemas, ranchSchema, http.StatusCreated)
 			r.send(user, http.MethodPost, r.url(name)+accessExports,

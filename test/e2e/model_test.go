@@ -39,6 +39,8 @@ type modelSpace struct {
 	// binders may bind the export that each of the provider's workspaces has.
 	binders   map[string]bool
 	suspended bool
+	// trusts says that its type names the parent's issuer.
+	trusts bool
 }
 
 // modelKept is a deleted workspace that can be brought back.

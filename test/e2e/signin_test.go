@@ -6,18 +6,13 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/json"
 	"fmt"
-	"maps"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/go-jose/go-jose/v4"
-	"github.com/go-jose/go-jose/v4/jwt"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
@@ -98,15 +93,8 @@ func signinConfiguration(rest string) string {
 
 func TestOIDCTokens(t *testing.T) {
 	t.Parallel()
-	key := signinKey()
-	issuer := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// One document serves as both the discovery and the key set.
-		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(authnMust(json.Marshal(map[string]any{
-			"issuer": "https://" + r.Host, "jwks_uri": "https://" + r.Host + "/keys", "keys": []jose.JSONWebKey{{Key: key.Public()}},
-		})))
-	}))
-	t.Cleanup(issuer.Close)
+	issuer := newTestIssuer(t)
+	key, sign := issuer.key.Load(), issuer.sign
 	configuration := signinConfiguration(fmt.Sprintf(`jwt:
 - issuer: {url: %q, audiences: [warren], certificateAuthority: %q}
   claimMappings:
@@ -116,11 +104,6 @@ func TestOIDCTokens(t *testing.T) {
 	root := testserver.Start(t, testserver.WithOptions(func(o *server.Options) {
 		o.AuthenticationConfig = authnFile(t, "\ufeff"+strings.ReplaceAll(configuration, "\n", "\r\n"))
 	})).Root()
-	sign := func(key *ecdsa.PrivateKey, changes map[string]any) string {
-		claims := map[string]any{"iss": issuer.URL, "aud": "warren", "sub": "ann", "groups": []string{"dev"}, "exp": time.Now().Add(time.Hour).Unix()}
-		maps.Copy(claims, changes)
-		return authnMust(jwt.Signed(authnMust(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil))).Claims(claims).Serialize())
-	}
 
 	testserver.Eventually(t, "the issuer's user is known", func() error {
 		if got := saReview(t, root, sign(key, nil)); got.User.Username != "sso:ann" || !slices.Contains(got.User.Groups, "sso:dev") {

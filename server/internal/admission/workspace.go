@@ -12,8 +12,8 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
+	"github.com/warren-gateway/warren/tenancy/controlplane/destination"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -34,20 +34,11 @@ func (w workspace) Authorize(_ context.Context, question authorizer.Attributes) 
 		// No caller is shown so. An expression named this account, and can only have meant its own workspace's.
 		subject = &user.DefaultInfo{Name: subject.GetName(), Groups: subject.GetGroups(), Extra: map[string][]string{authz.HomeKey: {w.id.String()}}}
 	}
-	if cluster := w.Directory.Cluster(w.id); cluster != nil && w.unread.note(w.RBAC.Authorize(cluster, askedFor{question, subject})) == nil {
+	if cluster := w.Directory.Cluster(w.id); cluster != nil && w.unread.note(w.RBAC.Authorize(cluster, destination.AsRuled{Attributes: authz.AskedFor{Attributes: question, Subject: subject}})) == nil {
 		return authorizer.DecisionAllow, "", nil
 	}
 	return authorizer.DecisionNoOpinion, "", nil
 }
-
-type askedFor struct {
-	authorizer.Attributes
-	subject user.Info
-}
-
-func (a askedFor) GetUser() user.Info { return a.subject }
-
-func (a askedFor) GetAPIGroup() string { return tenancy.RuleGroup(a.Attributes.GetAPIGroup()) }
 
 // provider returns the other workspace whose export gives this one a resource.
 // A provider that has withdrawn the export has no more say.

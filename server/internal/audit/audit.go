@@ -11,6 +11,7 @@ import (
 	"os"
 	"regexp"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"gopkg.in/natefinch/lumberjack.v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -26,6 +27,7 @@ import (
 
 	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/config/textfile"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 )
 
@@ -34,11 +36,12 @@ type Log struct {
 	policy    audit.PolicyRuleEvaluator
 	sink      audit.Sink
 	file      *lumberjack.Logger
+	webhook   *webhookSink
 	directory *directory.Directory
 }
 
-// Open reads the policy and opens the file, if the options name them.
-func Open(options config.Audit, index *directory.Directory) (Log, error) {
+// Open reads the policy, and opens the file and the webhook, if the options name them.
+func Open(options config.Audit, index *directory.Directory, webhookFailures prometheus.Counter) (Log, error) {
 	if options.AuditPolicyFile == "" {
 		return Log{}, nil
 	}
@@ -47,23 +50,28 @@ func Open(options config.Audit, index *directory.Directory) (Log, error) {
 		return Log{}, fmt.Errorf("cannot use --audit-policy-file %q: %w", options.AuditPolicyFile, err)
 	}
 	l := Log{policy: discreetPolicy{policy.NewPolicyRuleEvaluator(rules), index}, directory: index}
-	var out io.Writer = os.Stdout
-	if path := options.AuditLogPath; path != "-" {
-		l.file = &lumberjack.Logger{
-			Filename: path, MaxSize: options.AuditLogMaxSize, MaxAge: options.AuditLogMaxAge,
-			MaxBackups: options.AuditLogMaxBackups, Compress: options.AuditLogCompress,
+	sink := discreetSink{directory: index}
+	if path := options.AuditLogPath; path != "" {
+		var out io.Writer = os.Stdout
+		if path != "-" {
+			l.file = &lumberjack.Logger{
+				Filename: path, MaxSize: options.AuditLogMaxSize, MaxAge: options.AuditLogMaxAge,
+				MaxBackups: options.AuditLogMaxBackups, Compress: options.AuditLogCompress,
+			}
+			if err := probe(l.file); err != nil {
+				return Log{}, fmt.Errorf("cannot write to --audit-log-path: %w", err)
+			}
+			out = l.file
 		}
-		if err := probe(l.file); err != nil {
-			return Log{}, fmt.Errorf("cannot write to --audit-log-path: %w", err)
+		sink.outputs = append(sink.outputs, output{logbackend.NewBackend(out, logbackend.FormatJson, auditv1.SchemeGroupVersion), options.AuditLogMode == config.AuditBlockingStrict})
+	}
+	if path := options.AuditWebhookConfigFile; path != "" {
+		if l.webhook, err = openWebhook(options, webhookFailures); err != nil {
+			return Log{}, errors.Join(fmt.Errorf("cannot use --audit-webhook-config-file %q: %w", path, err), l.Close())
 		}
-		out = l.file
+		sink.outputs = append(sink.outputs, output{l.webhook, options.AuditWebhookMode == config.AuditBlockingStrict})
 	}
-	l.sink = discreetSink{
-		next:      logbackend.NewBackend(out, logbackend.FormatJson, auditv1.SchemeGroupVersion),
-		strict:    options.AuditLogMode == config.AuditBlockingStrict,
-		directory: index,
-	}
-	l.sink = attributingSink{l.sink}
+	l.sink = attributingSink{sink}
 	return l, nil
 }
 
@@ -91,8 +99,11 @@ func probe(file *lumberjack.Logger) error {
 	return err
 }
 
-// Close closes the file.
+// Close flushes the webhook, and closes the file.
 func (l Log) Close() error {
+	if l.webhook != nil {
+		l.webhook.close()
+	}
 	if l.file == nil {
 		return nil
 	}
@@ -123,10 +134,15 @@ func (p discreetPolicy) EvaluatePolicyRule(request authorizer.Attributes) audit.
 	return rule
 }
 
+// output is where events go. If a strict one fails, so does the request.
+type output struct {
+	audit.Sink
+	strict bool
+}
+
 // discreetSink removes what even an event's metadata can give away.
 type discreetSink struct {
-	next      audit.Sink
-	strict    bool
+	outputs   []output
 	directory *directory.Directory
 }
 
@@ -138,12 +154,18 @@ func (s discreetSink) ProcessEvents(events ...*auditapi.Event) bool {
 	for _, shared := range events {
 		event := *shared
 		event.RequestURI = tokenInQuery.ReplaceAllString(event.RequestURI, "${1}REDACTED")
-		// A refusal, a webhook's for one, may quote the object.
+		// A refusal, a webhook's for one, may quote the object. One by the gate comes before that is read.
 		if about, answer := event.ObjectRef, event.ResponseStatus; about != nil && answer != nil && answer.Code != http.StatusUnauthorized &&
+			event.Annotations[authz.DecisionAnnotation] != authz.Forbid &&
 			s.directory.Builtin().IsConfidential(about.APIGroup, about.Resource, about.Subresource) {
 			event.ResponseStatus = &metav1.Status{Status: answer.Status, Reason: answer.Reason, Code: answer.Code}
+			if answer.Code == http.StatusForbidden {
+				event.ResponseStatus.Message = "refused after authorization, by admission or a limit, in words that are left out as they may quote the object"
+			}
 		}
-		written = s.next.ProcessEvents(&event) && written
+		for _, to := range s.outputs {
+			written = (to.ProcessEvents(&event) || !to.strict) && written
+		}
 	}
-	return written || !s.strict
+	return written
 }

@@ -1,6 +1,6 @@
 // Package authn finds out who sent a request: the admin, whose token it makes
 // and keeps, a user of the token file, of a client certificate or of an OIDC
-// issuer, or the user that a front proxy names. No error of it holds a token.
+// issuer, or the user that a front proxy or a webhook names. No error of it holds a token.
 package authn
 
 import (

@@ -76,7 +76,7 @@ func TestABadLineIsNamedWithoutItsToken(t *testing.T) {
 
 func TestRequestsAreKnownByTheirToken(t *testing.T) {
 	methods := &Methods{admin: &Admin{}}
-	methods.admin.token.Store(new("t0"))
+	methods.admin.known.Store(&adminToken{text: "t0"})
 	methods.users.Store(&Tokens{hash("t1"): {Name: "ann", Groups: []string{"dev"}}})
 	methods.issuers.Store(new([]*issuer))
 	noAccounts := authenticator.TokenFunc(methods.authenticateByIssuer)

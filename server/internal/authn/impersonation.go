@@ -60,15 +60,16 @@ func (i Impersonation) Filter(next http.Handler) http.Handler {
 		asked, _ := request.UserFrom(ctx)
 		assumed := &user.DefaultInfo{Name: asked.GetName(), UID: asked.GetUID(), Groups: asked.GetGroups(), Extra: map[string][]string{}}
 		maps.Copy(assumed.Extra, asked.GetExtra())
-		authz.DefaultHome(assumed, i.placeOf(ctx))
+		authz.Complete(assumed, placeOf(ctx, i.Directory))
 		if !authz.IsServerAdmin(passed.caller) {
-			assumed.Extra[authz.ConfinementKey] = []string{authz.ConfinedTo(i.placeOf(ctx))}
+			assumed.Extra[authz.ConfinementKey] = []string{authz.ConfinedTo(placeOf(ctx, i.Directory))}
 		}
 		next.ServeHTTP(passed.ResponseWriter, r.WithContext(request.WithUser(ctx, assumed)))
 	})
 	decide := authorizer.AuthorizerFunc(func(ctx context.Context, part authorizer.Attributes) (authorizer.Decision, string, error) {
 		if may, err := i.mayImpersonate(ctx, part); !may {
 			ctx.Value(attemptKey{}).(*attempt).failure = err
+			_ = authz.Decided(ctx, cmp.Or(err, authz.Refuse(part, "")), func() string { return "impersonation" }) // the stock filter answers
 			return authorizer.DecisionDeny, "", err
 		}
 		authz.OnRecheck(ctx, func() error {
@@ -95,8 +96,8 @@ func (i Impersonation) Filter(next http.Handler) http.Handler {
 }
 
 // placeOf is the workspace whose RBAC judges a request: for a virtual workspace, that of its owner.
-func (i Impersonation) placeOf(ctx context.Context) logicalcluster.Name {
-	if owner := i.Directory.Resolve(tenancy.AddressFrom(ctx).Owner); owner != nil {
+func placeOf(ctx context.Context, index *directory.Directory) logicalcluster.Name {
+	if owner := index.Resolve(tenancy.AddressFrom(ctx).Owner); owner != nil {
 		return owner.ID
 	}
 	return tenancy.ClusterFrom(ctx)
@@ -110,18 +111,20 @@ func (i Impersonation) mayImpersonate(ctx context.Context, part authorizer.Attri
 	case tenancy.AddressFrom(ctx).Service != tenancy.WorkspaceService:
 		return false, nil
 	}
-	if enters, err := i.Authorizer.CanAccess(i.Directory.Cluster(id), caller); !enters {
+	if enters, err := i.Authorizer.CanEnterFor(i.Directory.Cluster(id), part); !enters {
 		return false, err
 	}
 	var serverWide bool
 	switch part.GetResource() {
 	case "users":
-		serverWide = strings.HasPrefix(name, authz.GlobalAccountPrefix) && !strings.HasPrefix(name, authz.GlobalAccountPrefix+id.String()+":")
+		serverWide = strings.HasPrefix(name, authz.IssuedUserPrefix) ||
+			strings.HasPrefix(name, authz.GlobalAccountPrefix) && !strings.HasPrefix(name, authz.GlobalAccountPrefix+id.String()+":")
 	case "groups":
 		serverWide = name == user.SystemPrivilegedGroup || strings.HasPrefix(name, "system:kcp:") ||
 			strings.HasPrefix(name, authz.ClusterGroupPrefix) && name != authz.ClusterGroupPrefix+id.String()
 	case "userextras":
-		serverWide = part.GetSubresource() == authz.ConfinementKey || part.GetSubresource() == authz.HomeKey && name != id.String()
+		serverWide = part.GetSubresource() == authz.ConfinementKey || part.GetSubresource() == authz.IssuerKey ||
+			part.GetSubresource() == authz.HomeKey && name != id.String()
 	}
 	if serverWide {
 		return false, nil

@@ -28,7 +28,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 )
 
-// Methods are the ways to sign in that need no storage: all but service accounts.
+// Methods are the ways to sign in that are the same in every workspace.
 type Methods struct {
 	admin        *Admin
 	users        atomic.Pointer[Tokens]
@@ -124,19 +124,19 @@ func (m *Methods) AskForCertificates(server *tls.Config) {
 	}
 }
 
-// Tokens knows every kind of bearer token, given what knows those of service accounts.
-func (m *Methods) Tokens(accounts authenticator.Token) authenticator.Token {
+// Tokens knows every kind of bearer token, given what knows those that depend on the workspace.
+func (m *Methods) Tokens(others authenticator.Token) authenticator.Token {
 	all := tokenunion.New(m.admin, authenticator.TokenFunc(m.authenticateUser), authenticator.TokenFunc(m.authenticateByIssuer))
 	people := authenticator.TokenFunc(func(ctx context.Context, token string) (*authenticator.Response, bool, error) {
 		return withoutWorkspace(all.AuthenticateToken(ctx, token))
 	})
-	return tokenunion.New(authenticator.WrapAudienceAgnosticToken(m.audiences, people), accounts)
+	return tokenunion.New(authenticator.WrapAudienceAgnosticToken(m.audiences, people), others)
 }
 
 // Require passes to next only the requests of known users, whom it puts in
 // system:authenticated. There is no anonymous user.
-func (m *Methods) Require(next, failed http.Handler, accounts authenticator.Token) http.Handler {
-	tokens, certificates := m.Tokens(accounts), union.New(m.certificates...)
+func (m *Methods) Require(next, failed http.Handler, others authenticator.Token) http.Handler {
+	tokens, certificates := m.Tokens(others), union.New(m.certificates...)
 	certified := authenticator.RequestFunc(func(r *http.Request) (*authenticator.Response, bool, error) {
 		return withoutWorkspace(certificates.AuthenticateRequest(r))
 	})

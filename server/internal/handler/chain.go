@@ -87,7 +87,7 @@ func (h *Handler) front() []filter {
 		filters.WithWarningRecorder, // inside the timeout, whose writer makes that safe
 
 		// Who sent it.
-		func(next http.Handler) http.Handler { return h.Users.Require(next, unauthorized, h.Accounts) },
+		func(next http.Handler) http.Handler { return h.Users.Require(next, unauthorized, h.Tokens) },
 		telemetry.NoteCaller,
 		h.Tracing.Filter, // after authentication, as only some callers may bring a trace of their own
 		withSecondReading,

@@ -3,34 +3,27 @@ package handler
 import (
 	"context"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	auditapi "k8s.io/apiserver/pkg/apis/audit"
-	"k8s.io/apiserver/pkg/audit"
-	"k8s.io/apiserver/pkg/authorization/authorizer"
-
+	"github.com/warren-gateway/warren/tenancy/apis/apiset"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/destination"
 )
 
-const decisionAnnotation, reasonAnnotation = "authorization.k8s.io/decision", "authorization.k8s.io/reason"
-
-// decided records in the audit log what became of a request's authorization, and returns the refusal.
-// granted, if set, says why it was allowed. An error that is no 403 has come before any decision.
-func decided(ctx context.Context, refusal error, granted func() string) error {
-	switch level := audit.AuditContextFrom(ctx).GetEventLevel(); {
-	case level == "" || level == auditapi.LevelNone:
-	case refusal == nil && granted == nil:
-		audit.AddAuditAnnotations(ctx, decisionAnnotation, "allow", reasonAnnotation, "")
-	case refusal == nil:
-		audit.AddAuditAnnotations(ctx, decisionAnnotation, "allow", reasonAnnotation, granted())
-	case apierrors.IsForbidden(refusal):
-		audit.AddAuditAnnotations(ctx, decisionAnnotation, "forbid", reasonAnnotation, refusal.Error())
-	}
-	return refusal
-}
-
-func whyAllowed(at destination.Interface, request authorizer.Attributes) string {
-	if explainer, ok := at.(destination.Explainer); ok {
-		return explainer.Why(request)
-	}
-	return ""
+// decided records the decision on a request to a destination, with the step that made it. resource is nil unless it has been found.
+func decided(ctx context.Context, refusal error, resource *apiset.Resource) error {
+	return authz.Decided(ctx, refusal, func() string {
+		at, asked := destination.From(ctx), destination.Asked(ctx)
+		if resource != nil {
+			asked = asStored{asked, resource}
+		}
+		switch explainer, explains := at.(destination.Explainer); {
+		case at == nil:
+			return "the address leads nowhere"
+		case !explains:
+			return ""
+		case refusal == nil:
+			return explainer.Why(asked)
+		default:
+			return explainer.WhyNot(asked)
+		}
+	})
 }

@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	"k8s.io/apiserver/pkg/endpoints/filters"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
 
@@ -30,11 +29,11 @@ func requireVerdict(w http.ResponseWriter, r *http.Request, next http.Handler) e
 	return passUnless(authz.Undecided(r.Context()), w, r, next)
 }
 
-// requireOpenHome stops the service accounts of a closed tree on every route, and ends what they have open.
+// requireOpenHome stops the service accounts of a closed tree, and the users of its issuers, on every route, and ends what they have open.
 func (h *Handler) requireOpenHome(w http.ResponseWriter, r *http.Request, next http.Handler) error {
-	if caller, _ := request.UserFrom(r.Context()); authz.Home(caller) != "" {
+	if caller, _ := request.UserFrom(r.Context()); authz.Origin(caller) != "" {
 		if refusal := h.Authorizer.CheckHome(caller); refusal != nil {
-			return decided(r.Context(), refusal, nil)
+			return authz.Decided(r.Context(), refusal, nil)
 		}
 		authz.OnRecheck(r.Context(), func() error { return h.Authorizer.CheckHome(caller) })
 	}
@@ -67,10 +66,7 @@ func (h *Handler) serveDocuments(w http.ResponseWriter, r *http.Request, next ht
 		return nil
 	}
 	at := destination.From(ctx)
-	attributes, err := filters.GetAuthorizerAttributes(ctx)
-	if err != nil {
-		return err
-	}
+	attributes := destination.Asked(ctx)
 	if err := decided(ctx, at.Authorize(ctx, attributes), nil); err != nil {
 		return err
 	}
@@ -101,10 +97,7 @@ func (h *Handler) authorize(w http.ResponseWriter, r *http.Request, next http.Ha
 	info, _ := request.RequestInfoFrom(ctx)
 	at := destination.From(ctx)
 	resource, subset, err := decide(ctx, at, r.Method, info)
-	if err := decided(ctx, err, func() string {
-		attributes, _ := filters.GetAuthorizerAttributes(ctx) // decide has had them
-		return whyAllowed(at, asStored{attributes, resource})
-	}); err != nil {
+	if err := decided(ctx, err, resource); err != nil {
 		return err
 	}
 	if info.Verb != "get" && info.Verb != "list" || isLongRunning(r, info) {
@@ -145,17 +138,13 @@ func decide(ctx context.Context, at destination.Interface, method string, info *
 	if err := checkRoute(resource, method, info, at.Cluster() == tenancy.Wildcard); err != nil {
 		return nil, subset, err
 	}
-	attributes, err := filters.GetAuthorizerAttributes(ctx)
-	if err != nil {
-		return nil, subset, err
-	}
-	return resource, subset, at.Authorize(ctx, asStored{attributes, resource})
+	return resource, subset, at.Authorize(ctx, asStored{destination.Asked(ctx), resource})
 }
 
 // closers returns the keys whose change can suspend, delete or move a watch's workspace, its provider's or its caller's.
 func (h *Handler) closers(ctx context.Context) (keys []string) {
 	caller, _ := request.UserFrom(ctx)
-	ids := []logicalcluster.Name{tenancy.ClusterFrom(ctx), authz.Home(caller)}
+	ids := []logicalcluster.Name{tenancy.ClusterFrom(ctx), authz.Origin(caller)}
 	if owner := h.Directory.Resolve(tenancy.AddressFrom(ctx).Owner); owner != nil {
 		ids = append(ids, owner.ID)
 	}

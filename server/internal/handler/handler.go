@@ -11,6 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
 	serverfilters "k8s.io/apiserver/pkg/server/filters"
 
 	"github.com/warren-gateway/warren/config"
@@ -49,9 +50,11 @@ type Config struct {
 
 	Users    *authn.Methods
 	Accounts *serviceaccount.Issuer
-	Audit    audit.Log
-	Tracing  telemetry.Tracing
-	Metrics  *prometheus.Registry
+	// Tokens knows the bearer tokens that Users does not.
+	Tokens  authenticator.Token
+	Audit   audit.Log
+	Tracing telemetry.Tracing
+	Metrics *prometheus.Registry
 
 	Admission admission.Chain
 	Builtin   map[registry.Route]http.Handler

@@ -46,26 +46,27 @@ func postOnly(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 
 // requireNoGrant is for what everyone who has signed in may read.
 func requireNoGrant(w http.ResponseWriter, r *http.Request, next http.Handler) error {
-	return passUnless(decided(r.Context(), nil, nil), w, r, next)
+	return passUnless(authz.Decided(r.Context(), nil, nil), w, r, next)
 }
 
 // requireGrantInRoot guards what is about the whole server: root's RBAC must allow the path.
 func (h *Handler) requireGrantInRoot(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 	caller, _ := request.UserFrom(r.Context())
 	asked := authorizer.AttributesRecord{User: caller, Verb: "get", Path: r.URL.Path}
+	why := func() string { return h.Authorizer.Why(tenancy.Root, asked) }
 	if allowed, err := h.Authorizer.Allows(tenancy.Root, asked); !allowed {
-		return decided(r.Context(), cmp.Or(err, authz.Refuse(asked, "")), nil)
+		return authz.Decided(r.Context(), cmp.Or(err, authz.Refuse(asked, "")), why)
 	}
-	return passUnless(decided(r.Context(), nil, func() string { return h.Authorizer.Why(tenancy.Root, asked) }), w, r, next)
+	return passUnless(authz.Decided(r.Context(), nil, why), w, r, next)
 }
 
 // requireServerAdmin guards what tells of every tenant, for which no grant in root is enough.
 func requireServerAdmin(deed string) step {
 	return func(w http.ResponseWriter, r *http.Request, next http.Handler) error {
 		if caller, _ := request.UserFrom(r.Context()); !authz.IsServerAdmin(caller) {
-			return decided(r.Context(), status.Forbidden("only a server admin may %s", deed), nil)
+			return authz.Decided(r.Context(), status.Forbidden("only a server admin may %s", deed), nil)
 		}
-		return passUnless(decided(r.Context(), nil, nil), w, r, next)
+		return passUnless(authz.Decided(r.Context(), nil, nil), w, r, next)
 	}
 }
 

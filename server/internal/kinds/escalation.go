@@ -36,12 +36,23 @@ func exempt(held []rbacv1.PolicyRule, verb, resource, name string) bool {
 	return authz.Permit(held, authorizer.AttributesRecord{Verb: verb, APIGroup: rbacv1.GroupName, Resource: resource, Name: name, ResourceRequest: true})
 }
 
+// exemptByWebhook is for the workspace's own roles and bindings. A webhook says nothing of its descendants, and adds nothing to rights that are lent.
+func (s Server) exemptByWebhook(ctx context.Context, verb, resource, namespace, name string) bool {
+	caller, _ := request.UserFrom(ctx)
+	asked := authz.Question(caller, verb, rbacv1.Resource(resource), name)
+	asked.Namespace = namespace
+	return tenancy.AddressFrom(ctx).Service == tenancy.WorkspaceService && s.Authorizer.WebhookAllows(tenancy.ClusterFrom(ctx), asked)
+}
+
 func (s Server) checkRole(ctx context.Context, resource string, role metav1.Object, rules []rbacv1.PolicyRule) error {
 	held, err := s.held(ctx, role.GetNamespace())
 	if err != nil || exempt(held, "escalate", resource, role.GetName()) {
 		return err
 	}
-	return checkCovered(ctx, resource, role.GetName(), held, rules)
+	if refusal := checkCovered(ctx, resource, role.GetName(), held, rules); refusal != nil && !s.exemptByWebhook(ctx, "escalate", resource, role.GetNamespace(), role.GetName()) {
+		return refusal
+	}
+	return nil
 }
 
 func (s Server) checkBinding(ctx context.Context, resource string, binding metav1.Object, role rbacv1.RoleRef) error {
@@ -57,10 +68,14 @@ func (s Server) checkBinding(ctx context.Context, resource string, binding metav
 	if err != nil {
 		return err
 	}
-	if !found {
-		return apierrors.NewNotFound(rbacv1.Resource(roleResource), role.Name)
+	var refusal error = apierrors.NewNotFound(rbacv1.Resource(roleResource), role.Name)
+	if found {
+		refusal = checkCovered(ctx, resource, binding.GetName(), held, rules)
 	}
-	return checkCovered(ctx, resource, binding.GetName(), held, rules)
+	if refusal != nil && !s.exemptByWebhook(ctx, "bind", roleResource, binding.GetNamespace(), role.Name) {
+		return refusal
+	}
+	return nil
 }
 
 // checkInheritedBinding is for one that grants in descendants too, where to hold the rules here is not enough.

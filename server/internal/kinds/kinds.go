@@ -9,6 +9,7 @@ import (
 	"github.com/warren-gateway/warren/server/internal/kinds/admissionregistration"
 	"github.com/warren-gateway/warren/server/internal/kinds/quota"
 	"github.com/warren-gateway/warren/server/internal/kinds/serviceaccount"
+	"github.com/warren-gateway/warren/server/internal/kinds/workspaceoidc"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
@@ -30,6 +31,7 @@ type Server struct {
 	Exports    *export.Manager
 	Quotas     *quota.Manager
 	Issuer     *serviceaccount.Issuer
+	Issuers    *workspaceoidc.Issuers
 	// Tokens knows every kind of bearer token.
 	Tokens authenticator.Token
 	// NamespaceDefaults gives each namespace an account, and the server's CA.
@@ -73,6 +75,7 @@ func (s Server) All() []registry.API {
 		s.Workspaces.Workspaces(),
 		s.Workspaces.LogicalClusters(),
 		s.Workspaces.WorkspaceTypes(),
+		s.Issuers.Configurations(),
 		workspace.Shards(),
 		s.Exports.CRDs(),
 		s.Exports.APIResourceSchemas(),

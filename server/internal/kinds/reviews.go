@@ -2,7 +2,7 @@ package kinds
 
 import (
 	"context"
-	"fmt"
+	"encoding/json"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -29,7 +29,7 @@ func review[T storage.Object](version schema.GroupVersion, resource string, fill
 
 func (s Server) subjectAccessReviews() registry.API {
 	return review(authorizationv1.SchemeGroupVersion, "subjectaccessreviews", func(ctx context.Context, asked *authorizationv1.SubjectAccessReview) (err error) {
-		asked.Status, err = s.reviewSubject(ctx, asked.Spec)
+		asked.Status, err = s.reviewSubject(ctx, asked, asked.Spec)
 		return err
 	})
 }
@@ -42,7 +42,7 @@ func (s Server) localSubjectAccessReviews() registry.API {
 		if about := asked.Spec.ResourceAttributes; about == nil || about.Namespace != asked.Namespace {
 			return invalidReview(field.Invalid(field.NewPath("spec", "resourceAttributes", "namespace"), field.OmitValueType{}, "must be the namespace of the review"))
 		}
-		asked.Status, err = s.reviewSubject(ctx, asked.Spec)
+		asked.Status, err = s.reviewSubject(ctx, asked, asked.Spec)
 		return err
 	})
 	local.Namespaced = true
@@ -50,9 +50,13 @@ func (s Server) localSubjectAccessReviews() registry.API {
 }
 
 func (s Server) selfSubjectAccessReviews() registry.API {
-	return review(authorizationv1.SchemeGroupVersion, "selfsubjectaccessreviews", func(ctx context.Context, asked *authorizationv1.SelfSubjectAccessReview) (err error) {
+	return review(authorizationv1.SchemeGroupVersion, "selfsubjectaccessreviews", func(ctx context.Context, asked *authorizationv1.SelfSubjectAccessReview) error {
 		caller, _ := request.UserFrom(ctx)
-		asked.Status, err = s.reviewAccess(ctx, caller, asked.Spec.ResourceAttributes, asked.Spec.NonResourceAttributes)
+		deciding, err := s.reviewAccess(ctx, asked, caller, asked.Spec.ResourceAttributes, asked.Spec.NonResourceAttributes)
+		asked.Status = authorizationv1.SubjectAccessReviewStatus{Allowed: deciding.Passed}
+		if deciding.Passed || deciding.Name != authz.PermissionStep { // kubectl auth can-i prints a reason after its "no", which scripts compare
+			asked.Status.Reason = deciding.String()
+		}
 		return err
 	})
 }
@@ -74,7 +78,7 @@ func invalidReview(problem *field.Error) error {
 	return apierrors.NewInvalid(schema.GroupKind{Group: authorizationv1.GroupName, Kind: "SubjectAccessReview"}, "", field.ErrorList{problem})
 }
 
-func (s Server) reviewSubject(ctx context.Context, spec authorizationv1.SubjectAccessReviewSpec) (authorizationv1.SubjectAccessReviewStatus, error) {
+func (s Server) reviewSubject(ctx context.Context, review metav1.Object, spec authorizationv1.SubjectAccessReviewSpec) (authorizationv1.SubjectAccessReviewStatus, error) {
 	if spec.User == "" && len(spec.Groups) == 0 {
 		return authorizationv1.SubjectAccessReviewStatus{}, invalidReview(field.Required(field.NewPath("spec", "user"), "name a user or a group"))
 	}
@@ -82,41 +86,42 @@ func (s Server) reviewSubject(ctx context.Context, spec authorizationv1.SubjectA
 	for key, values := range spec.Extra {
 		subject.Extra[key] = values
 	}
-	authz.DefaultHome(subject, tenancy.ClusterFrom(ctx))
-	return s.reviewAccess(ctx, subject, spec.ResourceAttributes, spec.NonResourceAttributes)
+	authz.Complete(subject, tenancy.ClusterFrom(ctx))
+	deciding, err := s.reviewAccess(ctx, review, subject, spec.ResourceAttributes, spec.NonResourceAttributes)
+	return authorizationv1.SubjectAccessReviewStatus{Allowed: deciding.Passed, Reason: deciding.String()}, err
 }
 
-// reviewAccess answers as the gate would at the workspace's own URL.
-func (s Server) reviewAccess(ctx context.Context, subject user.Info, resource *authorizationv1.ResourceAttributes,
-	url *authorizationv1.NonResourceAttributes,
-) (answer authorizationv1.SubjectAccessReviewStatus, err error) {
-	if resource != nil && url != nil {
+// reviewAccess returns the step that would decide at the workspace's own URL, and notes all steps on a review that asks for them.
+func (s Server) reviewAccess(ctx context.Context, review metav1.Object, subject user.Info, resource *authorizationv1.ResourceAttributes,
+	nonResource *authorizationv1.NonResourceAttributes,
+) (answer authz.Step, err error) {
+	if resource != nil && nonResource != nil {
 		return answer, invalidReview(field.Forbidden(field.NewPath("spec", "nonResourceAttributes"), "set either this or resourceAttributes"))
 	}
-	if resource == nil && url == nil {
+	if resource == nil && nonResource == nil {
 		return answer, invalidReview(field.Required(field.NewPath("spec", "resourceAttributes"), "set either this or nonResourceAttributes"))
 	}
 	asked := authorizer.AttributesRecord{User: subject, ResourceRequest: resource != nil}
 	if resource == nil {
-		asked.Verb, asked.Path = url.Verb, url.Path
+		asked.Verb, asked.Path = nonResource.Verb, nonResource.Path
 	} else {
 		asked.Verb, asked.Namespace, asked.Name = resource.Verb, resource.Namespace, resource.Name
-		asked.APIGroup, asked.Resource, asked.Subresource = tenancy.RuleGroup(resource.Group), resource.Resource, resource.Subresource
+		asked.APIGroup, asked.APIVersion, asked.Resource, asked.Subresource = tenancy.RuleGroup(resource.Group), resource.Version, resource.Resource, resource.Subresource
 	}
 	cluster := s.Directory.Cluster(tenancy.ClusterFrom(ctx))
-	if enters, err := s.Authorizer.CanAccess(cluster, subject); !enters {
-		answer.Reason = fmt.Sprintf("user %q has no access to this workspace", subject.GetName())
-		if apierrors.IsForbidden(err) { // whose reason the reviewer may have no right to
-			answer.Reason, err = fmt.Sprintf("this workspace, or that of user %q, is suspended or deleted", subject.GetName()), nil
-		}
+	if cluster == nil {
+		return authz.Step{Name: "workspace", Reason: "it has been deleted"}, nil
+	}
+	viewer, _ := request.UserFrom(ctx)
+	steps, err := s.Authorizer.Explain(cluster, asked, viewer)
+	if err != nil {
 		return answer, err
 	}
-	refusal := s.Authorizer.Authorize(cluster, asked)
-	if storage.IsUnavailable(refusal) {
-		return answer, refusal
+	if _, wanted := review.GetAnnotations()[authz.StepsAnnotation]; wanted {
+		encoded, _ := json.Marshal(steps) // strings always encode
+		tenancy.Annotate(review, authz.StepsAnnotation, string(encoded))
 	}
-	answer.Allowed = refusal == nil
-	return answer, nil
+	return steps.Deciding(), nil
 }
 
 func (s Server) reviewRules(ctx context.Context, asked *authorizationv1.SelfSubjectRulesReview) error {
@@ -129,6 +134,9 @@ func (s Server) reviewRules(ctx context.Context, asked *authorizationv1.SelfSubj
 		return err
 	}
 	answer := authorizationv1.SubjectRulesReviewStatus{ResourceRules: []authorizationv1.ResourceRule{}, NonResourceRules: []authorizationv1.NonResourceRule{}}
+	if s.Authorizer.Webhook != nil {
+		answer.Incomplete, answer.EvaluationError = true, "the server's authorization webhook may allow more"
+	}
 	for _, rule := range rules {
 		if len(rule.NonResourceURLs) > 0 {
 			answer.NonResourceRules = append(answer.NonResourceRules, authorizationv1.NonResourceRule{Verbs: rule.Verbs, NonResourceURLs: rule.NonResourceURLs})

@@ -47,6 +47,8 @@ type Authorizer struct {
 	ProvidersHold bool
 	// InheritAccess, likewise, lets marked ClusterRoleBindings hold in descendants.
 	InheritAccess bool
+	// Webhook, likewise, is asked about what RBAC does not allow. It may be nil.
+	Webhook *Webhook
 
 	directory *directory.Directory
 	policies  *lru.Cache[policy]
@@ -62,6 +64,13 @@ func (a *Authorizer) At(source storage.Source) *Authorizer {
 	pinned := *a
 	pinned.directory = a.directory.At(source)
 	return &pinned
+}
+
+// WithoutWebhook returns the Authorizer for those who ask many questions at once.
+func (a *Authorizer) WithoutWebhook() *Authorizer {
+	plain := *a
+	plain.Webhook = nil
+	return &plain
 }
 
 // Usage is that of the compiled policies.
@@ -81,9 +90,17 @@ func (a *Authorizer) policyOf(id logicalcluster.Name) (policy, error) {
 	return compiled, err
 }
 
-// Allows reports whether a workspace's RBAC allows a request. It does not ask
-// whether the caller may enter, which using a type or binding an export does not need.
+// Allows reports whether a workspace's RBAC, or else the webhook, allows a request. It does not ask
+// whether the caller may enter, which using a type or binding an export does not need. A webhook that
+// fails counts as a no, because an error would tell a stranger that the workspace exists.
 func (a *Authorizer) Allows(cluster logicalcluster.Name, request authorizer.Attributes) (bool, error) {
+	if allowed, err := a.rbacAllows(cluster, request); allowed || err != nil {
+		return allowed, err
+	}
+	return a.askWebhook(cluster, request).allowed, nil
+}
+
+func (a *Authorizer) rbacAllows(cluster logicalcluster.Name, request authorizer.Attributes) (bool, error) {
 	if IsServerAdmin(request.GetUser()) {
 		return true, nil
 	}
@@ -95,28 +112,16 @@ func (a *Authorizer) Allows(cluster logicalcluster.Name, request authorizer.Attr
 	return false, nil
 }
 
-// Why names the binding that allows a request, in the form that Kubernetes' audit log has. It is empty if there is none.
-func (a *Authorizer) Why(cluster logicalcluster.Name, request authorizer.Attributes) string {
-	if IsServerAdmin(request.GetUser()) {
-		return ""
-	}
-	for from := range a.sources(cluster, request.GetUser()) { // they have just been read, and the decision stands without a reason
-		switch by, _ := from.policy.allowedBy(from.who, request); {
-		case by.source != "" && from.from != "":
-			return fmt.Sprintf("RBAC: allowed by %s to %s, inherited from workspace %s", by.source, by.subject, a.directory.Path(from.from))
-		case by.source != "":
-			return fmt.Sprintf("RBAC: allowed by %s to %s", by.source, by.subject)
-		}
-	}
-	return ""
+// May is [Authorizer.Allows] for a [Question].
+func (a *Authorizer) May(cluster logicalcluster.Name, caller user.Info, verb string, resource schema.GroupResource, name string) (bool, error) {
+	return a.Allows(cluster, Question(caller, verb, resource, name))
 }
 
-// May is [Authorizer.Allows] for a verb on one cluster-scoped object. The
-// resource may have a subresource after a slash.
-func (a *Authorizer) May(cluster logicalcluster.Name, caller user.Info, verb string, resource schema.GroupResource, name string) (bool, error) {
+// Question is the request for a verb on one cluster-scoped object. The resource may have a subresource after a slash.
+func Question(caller user.Info, verb string, resource schema.GroupResource, name string) authorizer.AttributesRecord {
 	request := authorizer.AttributesRecord{User: caller, Verb: verb, APIGroup: resource.Group, Name: name, ResourceRequest: true}
 	request.Resource, request.Subresource, _ = strings.Cut(resource.Resource, "/")
-	return a.Allows(cluster, request)
+	return request
 }
 
 // CheckBind refuses a reference, from the request's workspace, to an export
@@ -143,6 +148,17 @@ func (a *Authorizer) CheckBind(ctx context.Context, exportPath, name string) (lo
 
 // CanAccess reports whether a caller may enter a workspace, which may be nil. If only a suspension keeps them out, the error says so.
 func (a *Authorizer) CanAccess(cluster *directory.Cluster, caller user.Info) (bool, error) {
+	return a.CanEnterFor(cluster, entering(caller))
+}
+
+// entering is the request whose grant lets a caller into a workspace.
+func entering(caller user.Info) authorizer.Attributes {
+	return authorizer.AttributesRecord{User: caller, Verb: "access", Path: "/"}
+}
+
+// CanEnterFor is [Authorizer.CanAccess] for one request. As in kcp, a webhook that allows it need not allow entry as well.
+func (a *Authorizer) CanEnterFor(cluster *directory.Cluster, request authorizer.Attributes) (bool, error) {
+	caller := request.GetUser()
 	if err := a.CheckHome(caller); err != nil || cluster == nil {
 		return false, err
 	}
@@ -150,28 +166,51 @@ func (a *Authorizer) CanAccess(cluster *directory.Cluster, caller user.Info) (bo
 	if lineage.Retained() || IsServerAdmin(caller) {
 		return !lineage.Retained(), nil
 	}
-	if member, err := a.isMember(cluster, caller); !member || lineage.Broken() {
+	if member, err := a.isMember(cluster, request); !member || lineage.Broken() {
 		return false, err
 	}
 	err := Suspension(lineage)
 	return err == nil, err
 }
 
-func (a *Authorizer) isMember(cluster *directory.Cluster, caller user.Info) (bool, error) {
+func (a *Authorizer) isMember(cluster *directory.Cluster, request authorizer.Attributes) (bool, error) {
+	caller := request.GetUser()
 	switch {
 	case IsServerAdmin(caller), Home(caller) == cluster.ID:
 		return true, nil
-	case cluster.RequiredGroups != "" && !identityIn(cluster.ID, caller).inGroups(cluster.RequiredGroups):
+	case !hasRequiredGroups(cluster, caller):
 		return false, nil
 	}
-	return a.Allows(cluster.ID, authorizer.AttributesRecord{User: caller, Verb: "access", Path: "/"})
+	if allowed, err := a.rbacAllows(cluster.ID, entering(caller)); allowed || err != nil {
+		return allowed, err
+	}
+	return a.askForEntry(cluster.ID, request).allowed, nil
 }
 
-// Authorize decides a request of a caller with access: by the workspace's RBAC,
+// hasRequiredGroups does not take the word of a tenant's issuer, as it is a server admin who requires them.
+func hasRequiredGroups(cluster *directory.Cluster, caller user.Info) bool {
+	switch {
+	case cluster.RequiredGroups == "":
+		return true
+	case IssuerOf(caller) != "":
+		return issuedIdentity(caller, false).inGroups(cluster.RequiredGroups)
+	}
+	return identityIn(cluster.ID, caller).inGroups(cluster.RequiredGroups)
+}
+
+// Authorize decides a request of a caller with access: by the workspace's RBAC or the webhook,
 // and for a bound resource by its provider's maximal permission policy too.
 func (a *Authorizer) Authorize(cluster *directory.Cluster, request authorizer.Attributes) error {
-	if allowed, err := a.Allows(cluster.ID, request); !allowed {
-		return cmp.Or(err, Refuse(request, ""))
+	allowed, err := a.rbacAllows(cluster.ID, request)
+	if err != nil {
+		return err
+	}
+	if !allowed {
+		if said := a.askWebhook(cluster.ID, request); said.failed {
+			return apierrors.NewServiceUnavailable("RBAC does not allow this, and the server's authorization webhook does not answer")
+		} else if !said.allowed {
+			return Refuse(request, said.reason)
+		}
 	}
 	return a.WithinMaximumOrLeaving(cluster, request)
 }

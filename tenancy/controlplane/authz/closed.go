@@ -1,6 +1,8 @@
 package authz
 
 import (
+	"cmp"
+
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -19,15 +21,18 @@ func Suspension(lineage directory.Lineage) error {
 	return nil
 }
 
-// CheckHome refuses a service account whose own workspace is closed, wherever it acts.
+// Origin returns the workspace that vouches for a caller: that of a service account, or of a tenant's issuer.
+func Origin(caller user.Info) logicalcluster.Name { return cmp.Or(Home(caller), IssuerOf(caller)) }
+
+// CheckHome refuses a caller whose [Origin] is closed, wherever they act.
 func (a *Authorizer) CheckHome(caller user.Info) error {
-	home := Home(caller)
+	home := Origin(caller)
 	if home == "" {
 		return nil
 	}
 	lineage := a.directory.Lineage(home)
 	if lineage.Retained() {
-		return status.Forbidden("the workspace of this service account has been deleted")
+		return status.Forbidden("the workspace of this service account, or of this user's issuer, has been deleted")
 	}
 	return Suspension(lineage)
 }
@@ -47,7 +52,7 @@ func (a *Authorizer) MayBind(export tenancy.ExportID, caller user.Info) (bool, e
 
 // Administers reports whether a caller may do anything in a workspace, were it open.
 func (a *Authorizer) Administers(cluster *directory.Cluster, caller user.Info) (bool, error) {
-	if member, err := a.isMember(cluster, caller); !member {
+	if member, err := a.isMember(cluster, entering(caller)); !member {
 		return false, err
 	}
 	return a.May(cluster.ID, caller, "*", schema.GroupResource{Group: "*", Resource: "*"}, "")

@@ -39,6 +39,10 @@ func IsConfined(caller user.Info) bool { return len(caller.GetExtra()[Confinemen
 // ConfinedTo is the value of [ConfinementKey] for a workspace.
 func ConfinedTo(cluster logicalcluster.Name) string { return "cluster:" + cluster.String() }
 
+func confinedTo(cluster logicalcluster.Name, caller user.Info) bool {
+	return slices.Contains(caller.GetExtra()[ConfinementKey], ConfinedTo(cluster))
+}
+
 // Home returns the workspace of a service account, and nothing for other callers.
 func Home(caller user.Info) logicalcluster.Name {
 	if homes := caller.GetExtra()[HomeKey]; len(homes) == 1 && IsAccountName(caller.GetName()) {
@@ -57,14 +61,17 @@ func GlobalName(caller user.Info) string {
 	if home := Home(caller); home != "" {
 		return GlobalAccountPrefix + home.String() + ":" + strings.TrimPrefix(caller.GetName(), serviceaccount.ServiceAccountUsernamePrefix)
 	}
-	return caller.GetName()
+	return Global(caller).GetName()
 }
 
 // KnownIn returns a caller as one workspace's RBAC knows it, for whatever shows
 // an identity to that workspace. Another workspace's service account has its
-// global name and groups, and an identity that does not hold there is anonymous.
+// global name and groups, as has a user who has signed in elsewhere through a
+// tenant's issuer. An identity that does not hold there is anonymous.
 func KnownIn(cluster logicalcluster.Name, caller user.Info) user.Info {
 	switch who := identityIn(cluster, caller); {
+	case IssuerOf(caller) != "":
+		return renamed(caller, !confinedTo(cluster, caller))
 	case len(who.names) == 0:
 		return &user.DefaultInfo{Name: user.Anonymous, Groups: who.groups}
 	case slices.Contains(who.names, caller.GetName()):
@@ -86,7 +93,7 @@ func Describe(caller user.Info) authenticationv1.UserInfo {
 }
 
 // Recorded returns the caller that [Describe] was given. It undoes [KnownIn]
-// for a service account, which so keeps its rights in its own workspace.
+// for a service account, which so keeps its rights in its own workspace, and for the user of a tenant's issuer.
 func Recorded(info authenticationv1.UserInfo) user.Info {
 	caller := &user.DefaultInfo{Name: info.Username, UID: info.UID, Groups: info.Groups, Extra: map[string][]string{}}
 	for key, values := range info.Extra {
@@ -99,7 +106,7 @@ func Recorded(info authenticationv1.UserInfo) user.Info {
 			caller.Groups = append(serviceaccount.MakeGroupNames(namespace), user.AllAuthenticated)
 		}
 	}
-	return caller
+	return Global(caller)
 }
 
 // Creator returns who made a workspace, as they were then.
@@ -119,10 +126,28 @@ type identity struct {
 }
 
 func identityIn(cluster logicalcluster.Name, caller user.Info) identity {
-	if IsConfined(caller) && !slices.Contains(caller.GetExtra()[ConfinementKey], ConfinedTo(cluster)) {
+	switch {
+	case IssuerOf(caller) != "":
+		return issuedIdentity(caller, confinedTo(cluster, caller))
+	case IsConfined(caller) && !confinedTo(cluster, caller):
 		return nobody()
 	}
 	return unconfinedIn(cluster, caller)
+}
+
+// identityAbove is who a caller that acts in a workspace is to the inherited bindings of one of its ancestors.
+func identityAbove(ancestor, cluster logicalcluster.Name, caller user.Info) identity {
+	var who identity
+	switch issuer := IssuerOf(caller); {
+	case issuer != "":
+		who = issuedIdentity(caller, issuer == ancestor && confinedTo(cluster, caller))
+	case IsConfined(caller) && !confinedTo(cluster, caller):
+		who = nobody()
+	default: // whoever is confined to this workspace inherits here as the one that they stand for
+		who = unconfinedIn(ancestor, caller)
+	}
+	who.below = true
+	return who
 }
 
 func nobody() identity { return identity{groups: []string{user.AllAuthenticated}} }
@@ -163,9 +188,14 @@ func (i identity) inGroups(required string) bool {
 	return false
 }
 
-// DefaultHome takes a service account that is named without its workspace for one of this workspace.
-func DefaultHome(subject *user.DefaultInfo, cluster logicalcluster.Name) {
+// Complete adds the extras to a subject that is only named. A service account without
+// its workspace is one of this workspace, and the user of a tenant's issuer has signed in here.
+func Complete(subject *user.DefaultInfo, cluster logicalcluster.Name) {
 	if IsAccountName(subject.Name) && len(subject.Extra[HomeKey]) == 0 {
 		subject.Extra[HomeKey] = []string{cluster.String()}
+	}
+	if rest, issued := strings.CutPrefix(subject.Name, IssuedUserPrefix); issued && IssuerOf(subject) == "" {
+		issuer, _, _ := strings.Cut(rest, ":")
+		*subject = *Issued(logicalcluster.Name(issuer), cluster, subject)
 	}
 }

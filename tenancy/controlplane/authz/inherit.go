@@ -26,22 +26,15 @@ type source struct {
 func (a *Authorizer) sources(cluster logicalcluster.Name, caller user.Info) iter.Seq2[source, error] {
 	return func(yield func(source, error) bool) {
 		own, err := a.policyOf(cluster)
-		who := identityIn(cluster, caller)
-		if !yield(source{policy: own, who: who}, err) || err != nil || !a.InheritAccess {
+		if !yield(source{policy: own, who: identityIn(cluster, caller)}, err) || err != nil || !a.InheritAccess {
 			return
 		}
 		for _, ancestor := range a.directory.Lineage(cluster).Ancestors() {
 			if !ancestor.PassesGrants() {
 				continue
 			}
-			// Whoever is confined to this workspace inherits here as the one that they stand for.
-			above := who
-			if len(who.names) > 0 {
-				above = unconfinedIn(ancestor.ID, caller)
-			}
-			above.below = true
 			passed, err := a.policyOf(ancestor.ID)
-			if !yield(source{policy: passed, who: above, from: ancestor.ID}, err) || err != nil {
+			if !yield(source{policy: passed, who: identityAbove(ancestor.ID, cluster, caller), from: ancestor.ID}, err) || err != nil {
 				return
 			}
 		}

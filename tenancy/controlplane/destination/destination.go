@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/apiserver/pkg/endpoints/filters"
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
@@ -42,10 +43,25 @@ type Lender interface {
 	Lends(namespace string) ([]rbacv1.PolicyRule, error)
 }
 
-// Explainer is a destination that can name the grant by which it has allowed a request.
+// Explainer is a destination that can tell the audit log how it has decided.
 type Explainer interface {
+	// Why names the grant that has allowed a request.
 	Why(request authorizer.Attributes) string
+	// WhyNot names the step that has refused one. It is empty if the refusal says all.
+	WhyNot(request authorizer.Attributes) string
 }
+
+// Asked returns what the caller of a request that has been authenticated asks for.
+func Asked(ctx context.Context) authorizer.Attributes {
+	asked, _ := filters.GetAuthorizerAttributes(ctx) // it fails only without the request's info
+	return AsRuled{asked}
+}
+
+// AsRuled names a request's API group as the rules of RBAC do.
+type AsRuled struct{ authorizer.Attributes }
+
+// GetAPIGroup gives one name to groups that are equivalent.
+func (a AsRuled) GetAPIGroup() string { return tenancy.RuleGroup(a.Attributes.GetAPIGroup()) }
 
 // Finder returns the destination at an address, which goes on reading from the source.
 // It returns nil if there is none, and [Unknown] if a read that would tell has failed.

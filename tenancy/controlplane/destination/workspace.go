@@ -55,8 +55,8 @@ func (w workspace) Cluster() logicalcluster.Name { return w.cluster.ID }
 
 func (w workspace) APIs() *apiset.Set { return w.cluster.APIs() }
 
-func (w workspace) CanAccess(_ context.Context, caller user.Info) (bool, error) {
-	return w.rbac.CanAccess(w.cluster, caller)
+func (w workspace) CanAccess(ctx context.Context, _ user.Info) (bool, error) {
+	return w.rbac.CanEnterFor(w.cluster, Asked(ctx))
 }
 
 func (w workspace) Unusable() error { return nil }
@@ -69,7 +69,14 @@ func (w workspace) Authorize(_ context.Context, request authorizer.Attributes) e
 }
 
 func (w workspace) Why(request authorizer.Attributes) string {
+	if !request.IsResourceRequest() {
+		return w.rbac.WhyEntered(w.cluster, request)
+	}
 	return w.rbac.Why(w.cluster.ID, request)
+}
+
+func (w workspace) WhyNot(request authorizer.Attributes) string {
+	return w.rbac.WhyNot(w.cluster, request)
 }
 
 func (w workspace) Open(name schema.GroupVersionResource, _ string) (*apiset.Resource, objectstore.Subset, error) {
@@ -114,6 +121,10 @@ func (w wildcard) APIs() *apiset.Set { return w.apis }
 func (w wildcard) CanAccess(_ context.Context, caller user.Info) (bool, error) {
 	return authz.IsServerAdmin(caller), nil
 }
+
+func (wildcard) Why(authorizer.Attributes) string { return "allowed to a server admin" }
+
+func (wildcard) WhyNot(authorizer.Attributes) string { return "entry: only a server admin may enter *" }
 
 func (w wildcard) Unusable() error { return nil }
 

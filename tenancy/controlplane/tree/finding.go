@@ -59,7 +59,7 @@ func (m *Manager) accessible(ctx context.Context, names registry.Names, take fun
 			continue
 		}
 		cluster := m.Directory.Cluster(id)
-		if enters, err := m.Authorizer.CanAccess(cluster, caller); storage.IsUnavailable(err) || ctx.Err() != nil {
+		if enters, err := m.Authorizer.WithoutWebhook().CanAccess(cluster, caller); storage.IsUnavailable(err) || ctx.Err() != nil {
 			return cmp.Or(ctx.Err(), err)
 		} else if !enters {
 			continue
@@ -117,7 +117,7 @@ func (m *Manager) available(ctx context.Context, names registry.Names, take func
 			if !names.Holds(name) {
 				continue
 			}
-			if may, err := m.Authorizer.MayBind(export.ID, caller); cmp.Or(err, ctx.Err()) != nil {
+			if may, err := m.Authorizer.WithoutWebhook().MayBind(export.ID, caller); cmp.Or(err, ctx.Err()) != nil {
 				return cmp.Or(err, ctx.Err())
 			} else if may && !take(m.describe(name, export)) {
 				return nil

@@ -46,7 +46,7 @@ func (m *Manager) home(ctx context.Context) (*tenancyv1alpha1.Workspace, error) 
 		return nil, apierrors.NewNotFound(storage.Workspaces.Resource(), "~")
 	}
 	if authz.IsAccountName(caller.GetName()) || authz.IsConfined(caller) {
-		return nil, status.Forbidden("a service account, or a user whom a tenant impersonates, has no home workspace")
+		return nil, status.Forbidden("a service account, or a user whom a tenant impersonates or signs in, has no home workspace")
 	}
 	if m.NoHomes {
 		return nil, status.Forbidden("this server has no home workspaces: it runs with --enable-home-workspaces=false")

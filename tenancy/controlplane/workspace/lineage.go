@@ -128,6 +128,16 @@ func (m *Manager) typeHome(cluster *directory.Cluster) (logicalcluster.Name, err
 	return home, cmp.Or(failure, err)
 }
 
+// TypeOf returns a workspace's own type and the workspace that holds it, or nil.
+func (m *Manager) TypeOf(cluster *directory.Cluster) (*tenancyv1alpha1.WorkspaceType, logicalcluster.Name, error) {
+	home, err := m.typeHome(cluster)
+	if err != nil || home == "" {
+		return nil, "", err
+	}
+	found, err := storage.WorkspaceTypes.Get(m.Store, home, "", cluster.Type.Base())
+	return found, home, err
+}
+
 // lineageOf returns the types that govern a workspace, its own first.
 func (m *Manager) lineageOf(cluster *directory.Cluster, await controller.Await) ([]*pinnedType, error) {
 	home, err := m.typeHome(cluster)

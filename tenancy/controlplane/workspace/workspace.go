@@ -112,7 +112,7 @@ func (m *Manager) resolve(ctx context.Context, workspace, old *tenancyv1alpha1.W
 	tenancy.Annotate(workspace, shardAnnotation, rootShardHash)
 	tenancy.Annotate(workspace, tenancy.PathAnnotation, "")
 	caller, _ := request.UserFrom(ctx)
-	owner, _ := json.Marshal(authz.Describe(authz.KnownIn(parent.ID, caller))) // strings always encode
+	owner, _ := json.Marshal(authz.Describe(authz.Global(authz.KnownIn(parent.ID, caller)))) // strings always encode
 	tenancy.Annotate(workspace, ownerAnnotation, string(owner))
 	if wanted := workspace.Annotations[tenancy.RequiredGroupsAnnotation]; wanted == "" || !authz.IsServerAdmin(caller) {
 		if wanted != "" && wanted != parent.RequiredGroups {

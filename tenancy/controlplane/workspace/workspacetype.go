@@ -50,7 +50,7 @@ func (m *Manager) WorkspaceTypes() *registry.Kind[*tenancyv1alpha1.WorkspaceType
 		for _, binding := range t.Spec.DefaultAPIBindings {
 			warnings = append(warnings, m.Exports.WarnOfStandIn(tenancy.ClusterFrom(ctx), binding.Path, binding.Export)...)
 		}
-		return warnings
+		return append(warnings, m.warnOfAuthentication(tenancy.ClusterFrom(ctx), t)...)
 	}
 	kind.Subresources = []registry.Subresource[*tenancyv1alpha1.WorkspaceType]{registry.ServerStatus[*tenancyv1alpha1.WorkspaceType]()}
 	kind.Prepare = func(ctx context.Context, workspaceType, _ *tenancyv1alpha1.WorkspaceType) {
@@ -70,6 +70,18 @@ func (m *Manager) WorkspaceTypes() *registry.Kind[*tenancyv1alpha1.WorkspaceType
 		}
 	}
 	return kind
+}
+
+func (m *Manager) warnOfAuthentication(here logicalcluster.Name, t *tenancyv1alpha1.WorkspaceType) (warnings []string) {
+	if here == tenancy.Root && (t.Name == "root" || t.Name == "home") && len(t.Spec.AuthenticationConfigurations) > 0 {
+		return []string{"spec.authenticationConfigurations has no effect: only the server's own users sign in to root and to homes"}
+	}
+	for _, named := range t.Spec.AuthenticationConfigurations {
+		if m.Store.Get(storage.AuthenticationConfigurations.Key(here, "", named.Name)) == nil {
+			warnings = append(warnings, fmt.Sprintf("WorkspaceAuthenticationConfiguration %q does not exist in this workspace, and signs no one in until it does", named.Name))
+		}
+	}
+	return warnings
 }
 
 // pinType authorizes and pins the references that a write adds to a type.
@@ -126,9 +138,11 @@ func validateTypeSpec(at *field.Path, spec tenancyv1alpha1.WorkspaceTypeSpec) fi
 		metavalidation.ValidateLabels(spec.AdditionalWorkspaceLabels, at.Child("additionalWorkspaceLabels")),
 		validate.Rules(at.Child("initializerPermissions"), spec.InitializerPermissions, false),
 		validate.Rules(at.Child("terminatorPermissions"), spec.TerminatorPermissions, false),
-		validate.That(len(spec.AuthenticationConfigurations) == 0,
-			field.Forbidden(at.Child("authenticationConfigurations"), "operation not supported: authentication is set for the whole server")),
+		validate.Count(at.Child("authenticationConfigurations"), len(spec.AuthenticationConfigurations), 0, maxAuthenticationConfigurations),
 	)
+	for i, named := range spec.AuthenticationConfigurations {
+		errs = append(errs, validate.Complaints(at.Child("authenticationConfigurations").Index(i).Child("name"), named.Name, apivalidation.NameIsDNSSubdomain(named.Name, false))...)
+	}
 	for i, binding := range spec.DefaultAPIBindings {
 		errs = append(errs, validate.Reference(at.Child("defaultAPIBindings").Index(i), binding.Path, "export", binding.Export)...)
 	}
@@ -154,6 +168,9 @@ func validateTypeSelector(at *field.Path, selector *tenancyv1alpha1.WorkspaceTyp
 	return append(validate.That(!selector.None || len(selector.Types) == 0, field.Invalid(at, selector, "set either none or types")),
 		validateTypeReferences(at.Child("types"), selector.Types)...)
 }
+
+// maxAuthenticationConfigurations bounds what is looked through before a caller is known.
+const maxAuthenticationConfigurations = 10
 
 // maxTypeEntries bounds each of a type's lists, which are worked through for every workspace of the type.
 const maxTypeEntries = 100

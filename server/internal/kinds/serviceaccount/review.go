@@ -32,7 +32,7 @@ func (i *Issuer) TokenReviews(tokens authenticator.Token, rbac *authz.Authorizer
 			ctx = authz.WithSignIn(ctx) // of the token, and not of the reviewer
 			answer, ok, err := tokens.AuthenticateToken(authenticator.WithAudiences(ctx, audiences), review.Spec.Token)
 			if ok && rbac.CheckHome(answer.User) != nil {
-				ok, err = false, errors.New("the workspace of the service account is suspended or deleted")
+				ok, err = false, errors.New("the workspace of the service account, or of the user's issuer, is suspended or deleted")
 			}
 			review.Status = authenticationv1.TokenReviewStatus{Authenticated: ok}
 			switch {

@@ -3,6 +3,7 @@ package mount
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -87,6 +88,19 @@ func (s *Destination) CanAccess(_ context.Context, caller user.Info) (bool, erro
 	}
 	err := authz.Suspension(lineage)
 	return err == nil, err
+}
+
+// Why names the grant in the parent.
+func (s *Destination) Why(request authorizer.Attributes) string {
+	return "for the verb access on the Workspace, " + s.mounts.access.Why(s.parent, authz.Question(request.GetUser(), "access", storage.Workspaces.Resource(), s.workspace.Name))
+}
+
+// WhyNot names the step of [Destination.CanAccess] that refuses.
+func (s *Destination) WhyNot(request authorizer.Attributes) string {
+	if required := s.workspace.Annotations[tenancy.RequiredGroupsAnnotation]; !authz.InGroupsOnMount(request.GetUser(), required) {
+		return fmt.Sprintf("required groups: the user lacks the groups that the mount requires, %q", required)
+	}
+	return s.Why(request)
 }
 
 // Unusable says that warren serves nothing here itself; see [Destination.Serve].

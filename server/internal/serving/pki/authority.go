@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -24,6 +25,8 @@ import (
 const (
 	caCertFile = "ca.crt"
 	caKeyFile  = "ca.key"
+	// formerCAFile keeps the certificate and key that a shared CA has taken the place of.
+	formerCAFile = "ca.former.pem"
 
 	year = 365 * 24 * time.Hour
 	// A serving certificate never outlasts the CA's, because the CA's margin is
@@ -40,6 +43,8 @@ type Authority struct {
 	dir   *rootdir.Dir
 	hosts func() []string
 	ca    tls.Certificate
+	// unused says that this start has made the CA, so that no client trusts it.
+	unused bool
 
 	issued      *Identity
 	issuedHosts []string
@@ -54,6 +59,7 @@ func OpenAuthority(dir *rootdir.Dir, hosts func() []string) (*Authority, error) 
 	// The certificate is written after the key, so without it no client trusts the key yet.
 	_, err := os.Stat(dir.Path(caCertFile))
 	if errors.Is(err, fs.ErrNotExist) {
+		a.unused = true
 		return a, a.createCA()
 	}
 	if a.ca, err = loadKeyPair(dir.Path(caCertFile), dir.Path(caKeyFile)); err == nil && !a.ca.Leaf.IsCA {
@@ -64,6 +70,36 @@ func OpenAuthority(dir *rootdir.Dir, hosts func() []string) (*Authority, error) 
 			dir.Path(caCertFile), dir.Path(caKeyFile), err)
 	}
 	return a, nil
+}
+
+// PEM returns the CA's certificate and key.
+func (a *Authority) PEM() ([]byte, error) {
+	key, err := keyutil.MarshalPrivateKeyToPEM(a.ca.PrivateKey)
+	return append(encodeCertificates(a.ca.Leaf.Raw), key...), err
+}
+
+// Adopt makes another's [Authority.PEM] the CA. If only the certificate differs, as after a renewal, nothing changes.
+func (a *Authority) Adopt(pem []byte) error {
+	ca, err := tls.X509KeyPair(pem, pem)
+	if err != nil || bytes.Equal(ca.Leaf.RawSubjectPublicKeyInfo, a.ca.Leaf.RawSubjectPublicKeyInfo) {
+		return err
+	}
+	former, formerErr := a.PEM()
+	key, keyErr := keyutil.MarshalPrivateKeyToPEM(ca.PrivateKey)
+	if err = errors.Join(formerErr, keyErr); err == nil && !a.unused {
+		err = a.dir.WriteFile(formerCAFile, former)
+	}
+	if err == nil { // so that a crash leaves no certificate beside another's key
+		err = os.Remove(a.dir.Path(caCertFile))
+	}
+	if err == nil {
+		err = a.dir.WriteFile(caKeyFile, key)
+	}
+	if err != nil {
+		return err
+	}
+	a.ca, a.issued = ca, nil
+	return a.dir.WriteFile(caCertFile, encodeCertificates(ca.Leaf.Raw))
 }
 
 // Identity issues a new certificate if the last nears its end or the hosts
