@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
@@ -24,7 +25,9 @@ func newAdminCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := client.RESTClient().Post().AbsPath("/rotate-token").Do(command.Context()).Error(); err != nil {
+		if err := client.RESTClient().Post().AbsPath("/rotate-token").Do(command.Context()).Error(); apierrors.IsUnauthorized(err) {
+			return fmt.Errorf("the server does not accept the token in %q; if another replica has just rotated it, try again in a second", dir)
+		} else if err != nil {
 			return fmt.Errorf("cannot rotate the token of the server in %q, which must be running: %w", dir, err)
 		}
 		command.Printf("The old token no longer works. The new one is in %s.\n", shellQuote(filepath.Join(dir, rootdir.Kubeconfig)))

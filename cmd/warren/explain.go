@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/discovery/cached/memory"
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/restmapper"
@@ -75,7 +75,7 @@ func resolveResource(server *rest.Config, about authorizationv1.ResourceAttribut
 	text, about.Name, _ = strings.Cut(text, "/")
 	wanted := schema.ParseGroupResource(strings.ToLower(text))
 	switch wanted.Resource {
-	case "*", "users", "groups": // RBAC knows these, and discovery does not
+	case "*", "users", "groups", "uids", "userextras": // RBAC knows these, and discovery does not
 		about.Group, about.Resource = wanted.Group, wanted.Resource
 		return &about, nil
 	}
@@ -83,9 +83,13 @@ func resolveResource(server *rest.Config, about authorizationv1.ResourceAttribut
 	if err != nil {
 		return nil, err
 	}
-	cached := memory.NewMemCacheClient(client)
-	mapper := restmapper.NewShortcutExpander(restmapper.NewDeferredDiscoveryRESTMapper(cached), cached, nil)
-	found, err := mapper.ResourcesFor(wanted.WithVersion(""))
+	served, err := restmapper.GetAPIGroupResources(client)
+	if apierrors.IsForbidden(err) { // whose words discovery drops. The review has them.
+		return &about, nil
+	} else if err != nil {
+		return nil, err
+	}
+	found, err := restmapper.NewShortcutExpander(restmapper.NewDiscoveryRESTMapper(served), client, nil).ResourcesFor(wanted.WithVersion(""))
 	if err != nil {
 		return nil, err
 	}

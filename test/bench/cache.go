@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -129,4 +130,60 @@ func (b *bench) missAgainstHit(ctx context.Context, k stock) error {
 	share := min(100, 100*float64(after-before)/float64(asked.Load())) // the count has the few misses of hot objects too
 	within(&b.report, fmt.Sprintf("get %s, missing the cache %.0f%% of the time, against hitting it: CPU", k.title, share), miss, hit, 3)
 	return nil
+}
+
+// longLists repeats a list of machines that fill much of the default cache, and one of a tenth as many.
+func (b *bench) longLists(ctx context.Context) error {
+	s, err := b.startPopulated(ctx, 0)
+	if err != nil {
+		return err
+	}
+	lengths := map[string]int{"long": b.scaled(50_000), "short": b.scaled(5000)}
+	if err := s.addMachines(ctx, lengths); err != nil {
+		return err
+	}
+	cost := map[string]time.Duration{}
+	for _, namespace := range []string{"short", "long"} {
+		list, times := get(machines.path(s.prefixOf(0), namespace)), b.rounds*lengths["long"]/lengths[namespace]
+		if err := s.user.send(ctx, list); err != nil {
+			return err
+		}
+		cpu, err := s.cpuFor(func() error { return s.user.send(ctx, slices.Repeat([]request{list}, times)...) })
+		if err != nil {
+			return err
+		}
+		cost[namespace] = cpu / time.Duration(times)
+	}
+	within(&b.report, fmt.Sprintf("a repeated list of %s, against one of %s: CPU", count(lengths["long"]), count(lengths["short"])), cost["long"], cost["short"], 15)
+	return nil
+}
+
+// manySchemas gets one object in each of many workspaces in turn, each of which has a large CRD of its own.
+func (b *bench) manySchemas(ctx context.Context) error {
+	s, err := b.startPopulated(ctx, b.scaled(1000))
+	if err != nil {
+		return err
+	}
+	all, few := b.scaled(1000), b.scaled(100)
+	if err := each(ctx, all, func(ctx context.Context, i int) error {
+		schema := strings.Replace(machineSchema(95), "option0", fmt.Sprint("only", i), 1)
+		return s.user.send(ctx, createMachinesCRD(s.idlePrefix(i), schema), createMachine(s.idlePrefix(i), "default", 0))
+	}); err != nil {
+		return err
+	}
+	inTurn := func(n int) contender {
+		var asked atomic.Int64
+		return contender{fmt.Sprint("get with ", n, " CRDs"), s, func(int) request {
+			return get(machines.path(s.idlePrefix(int(asked.Add(1))%n), "default") + "/object-0")
+		}}
+	}
+	round := inTurn(all)
+	if err := each(ctx, all, func(ctx context.Context, i int) error { return s.user.send(ctx, round.work(i)) }); err != nil {
+		return err
+	}
+	cost, base, err := b.compare(ctx, round, inTurn(few))
+	if err == nil {
+		within(&b.report, fmt.Sprintf("a get with %s distinct CRDs of 13 KB used in turn, against %s: CPU", count(all), count(few)), cost, base, 2)
+	}
+	return err
 }

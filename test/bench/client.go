@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -9,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
 )
 
@@ -34,6 +37,9 @@ type request struct {
 	method, path, body string
 	// accept is JSON if it is empty.
 	accept string
+	// paged follows a list's continue tokens, and until ends a watch at the line that holds it.
+	paged bool
+	until string
 }
 
 func get(path string) request { return request{method: http.MethodGet, path: path} }
@@ -78,11 +84,52 @@ func (c *client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 // send makes the requests in order, and drops their answers.
 func (c *client) send(ctx context.Context, requests ...request) error {
 	for _, r := range requests {
-		if err := c.copy(ctx, io.Discard, r); err != nil {
+		var err error
+		switch {
+		case r.paged:
+			err = c.pageTable(ctx, r)
+		case r.until != "":
+			err = c.await(ctx, r)
+		default:
+			err = c.copy(ctx, io.Discard, r)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+var continueToken = regexp.MustCompile(`"continue":"([^"]+)"`)
+
+// pageTable is for a table, whose metadata comes first.
+func (c *client) pageTable(ctx context.Context, r request) error {
+	for first := r.path; ; {
+		var answer bytes.Buffer
+		if err := c.copy(ctx, &answer, r); err != nil {
+			return err
+		}
+		next := continueToken.FindSubmatch(answer.Next(1024))
+		if next == nil {
+			return nil
+		}
+		r.path = first + "&continue=" + string(next[1])
+	}
+}
+
+func (c *client) await(ctx context.Context, r request) error {
+	body, err := c.open(ctx, r)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	lines := bufio.NewScanner(body)
+	for lines.Buffer(make([]byte, 64<<10), 1<<20); lines.Scan(); {
+		if bytes.Contains(lines.Bytes(), []byte(r.until)) {
+			return nil
+		}
+	}
+	return errors.Join(lines.Err(), fmt.Errorf("%s has ended before %s", r.path, r.until))
 }
 
 func (c *client) read(ctx context.Context, path string) (string, error) {

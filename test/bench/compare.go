@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -47,16 +48,21 @@ func (b *bench) compare(ctx context.Context, first, second contender) (time.Dura
 // warm runs a turn that is not counted, or a whole round if a profile is to be taken of it.
 func (b *bench) warm(ctx context.Context, c contender) error {
 	window := b.window / turnsPerRound
-	group, ctx := errgroup.WithContext(ctx)
-	if b.profileDir != "" {
+	if b.profileDir != "" && c.root != "" {
 		window = b.window
-		group.Go(func() error { return b.profile(ctx, c) })
 	}
-	group.Go(func() error {
-		_, err := repeat(ctx, c.user, clients, window, c.work)
-		return err
-	})
-	return group.Wait()
+	_, err := b.repeatProfiled(ctx, c, window)
+	return err
+}
+
+// repeatProfiled repeats a contender's work, and saves a profile of it if that is asked for and the server is a warren.
+func (b *bench) repeatProfiled(ctx context.Context, c contender, window time.Duration) ([]time.Duration, error) {
+	var profiling errgroup.Group
+	if b.profileDir != "" && c.root != "" {
+		profiling.Go(func() error { return b.profile(ctx, c) })
+	}
+	durations, err := repeat(ctx, c.user, clients, window, c.work)
+	return durations, errors.Join(err, profiling.Wait())
 }
 
 // cpuFor returns the CPU time that the server takes while do runs.

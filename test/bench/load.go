@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -76,16 +75,12 @@ func (b *bench) measure(ctx context.Context, c contender) (sample, error) {
 	if _, err := repeat(ctx, c.user, clients, b.window/10, c.work); err != nil {
 		return sample{}, err
 	}
-	var profiling errgroup.Group
-	if b.profileDir != "" && c.root != "" {
-		profiling.Go(func() error { return b.profile(ctx, c) })
-	}
 	before, err := c.usage()
 	if err != nil {
 		return sample{}, err
 	}
 	began := time.Now()
-	durations, err := repeat(ctx, c.user, clients, b.window, c.work)
+	durations, err := b.repeatProfiled(ctx, c, b.window)
 	if err != nil {
 		return sample{}, err
 	}
@@ -94,7 +89,7 @@ func (b *bench) measure(ctx context.Context, c contender) (sample, error) {
 	return sample{
 		cpu: (after.cpu - before.cpu) / time.Duration(len(durations)), perSecond: float64(len(durations)) / elapsed.Seconds(),
 		p50: percentile(durations, 50), p99: percentile(durations, 99), resident: after.resident,
-	}, errors.Join(err, profiling.Wait())
+	}, err
 }
 
 func (b *bench) profile(ctx context.Context, c contender) error {

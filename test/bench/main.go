@@ -31,7 +31,7 @@ type bench struct {
 	window                  time.Duration
 	// divisor makes every population that much smaller, for a trial.
 	divisor int
-	// match chooses among the requests of the part "baseline".
+	// match chooses among the requests of the parts "requests", "clients" and "baseline".
 	match regexp.Regexp
 	report
 }
@@ -45,9 +45,12 @@ type part struct {
 var parts = []part{
 	{"empty", (*bench).empty},
 	{"requests", (*bench).requests},
+	{"clients", (*bench).realClients},
 	{"baseline", (*bench).againstBaseline},
 	{"paging", (*bench).paging},
 	{"misses", (*bench).misses},
+	{"long-lists", (*bench).longLists},
+	{"schemas", (*bench).manySchemas},
 	{"outgrow", (*bench).outgrow},
 	{"databases", (*bench).databases},
 	{"beyond-etcd", (*bench).beyondEtcd},
@@ -59,6 +62,9 @@ var parts = []part{
 	{"crds", (*bench).crds},
 	{"openapi", (*bench).openAPI},
 	{"scale", (*bench).scale},
+	{"furnished", (*bench).furnished},
+	{"idle", (*bench).idle},
+	{"million", (*bench).million}, // last, as it runs only if it is named
 }
 
 func main() {
@@ -78,9 +84,9 @@ func main() {
 	flag.IntVar(&b.requestRounds, "request-rounds", 5, "the same for what a request costs, which varies most")
 	flag.DurationVar(&b.window, "window", 3*time.Second, "how long one round of one request lasts")
 	flag.IntVar(&b.divisor, "divisor", 1, "divide the numbers of workspaces, watches, CRDs and objects by this, up to 100")
-	flag.TextVar(&b.match, "match", regexp.MustCompile(""), "a `pattern` for the names of the requests that the part \"baseline\" measures")
-	only := flag.String("only", strings.Join(names, ","), "the `parts` to run")
-	limit := flag.Duration("timeout", 2*time.Hour, "when to give up")
+	flag.TextVar(&b.match, "match", regexp.MustCompile(""), "a `pattern` for the names of the requests that the parts requests, clients and baseline measure")
+	only := flag.String("only", strings.Join(names[:len(names)-1], ","), "the `parts` to run; there is also million")
+	limit := flag.Duration("timeout", 4*time.Hour, "when to give up")
 	flag.Parse()
 
 	wanted := strings.Split(*only, ",")

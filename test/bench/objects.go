@@ -25,7 +25,7 @@ func createNamespace(prefix, name string) request {
 func grant(prefix string) []request {
 	return []request{
 		post(prefix+rbacPath+"/clusterroles", `{"metadata":{"name":"bench"},"rules":[{"nonResourceURLs":["/"],"verbs":["access"]},
-			{"apiGroups":["","tenancy.kcp.io","`+widgetGroup+`"],"resources":["configmaps","workspaces","widgets"],"verbs":["get","list","watch","create","patch","delete"]}]}`),
+			{"apiGroups":["","tenancy.kcp.io","`+widgetGroup+`"],"resources":["configmaps","workspaces","widgets","machines"],"verbs":["get","list","watch","create","patch","delete"]}]}`),
 		post(prefix+rbacPath+"/clusterrolebindings", `{"metadata":{"name":"bench"},"subjects":[{"kind":"User","name":"`+userName+`"}],
 			"roleRef":{"apiGroup":"rbac.authorization.k8s.io","kind":"ClusterRole","name":"bench"}}`),
 	}

@@ -50,6 +50,9 @@ func (b *bench) requests(ctx context.Context) error {
 	}
 	details := b.table("request", "server", "CPU each", "a second", "p50", "p99", "resident")
 	for _, o := range operations {
+		if !b.match.MatchString(o.String()) {
+			continue
+		}
 		medians, err := b.alternate(ctx, o.on(warren), o.on(peer))
 		if err != nil {
 			return err
@@ -58,10 +61,7 @@ func (b *bench) requests(ctx context.Context) error {
 			m := medians[i]
 			details.add(o.String(), name, short(m.cpu), count(m.perSecond), short(m.p50), short(m.p99), size(m.resident))
 		}
-		goal := 1.5
-		if o.reads() {
-			goal = 2.5
-		}
+		goal := map[string]float64{"get": 4.5, "list": 5, "create": 2.5, "patch": 2.5}[o.verb]
 		timesLess(&b.report, fmt.Sprintf("%v: CPU", o), medians[0].cpu, medians[1].cpu, short, goal)
 	}
 	return nil

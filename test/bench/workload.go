@@ -84,8 +84,6 @@ var operations = []operation{
 
 func (o operation) String() string { return o.verb + " " + o.title }
 
-func (o operation) reads() bool { return o.verb == "get" || o.verb == "list" }
-
 func (o operation) on(s *server) contender {
 	return contender{o.String(), s, func(n int) request {
 		tenant, name := pick(n)

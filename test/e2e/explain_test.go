@@ -99,6 +99,6 @@ func TestExplainAccessPrintsTheChain(t *testing.T) {
 	wantText(t, explain(shop.Client, 1, "get", "unicorns"), `cannot find "unicorns"`)
 	wantText(t, explain(running.Root().As("bob"), 1, "--as", "alice", "get", "secrets"), "cannot create resource")
 	for _, path := range []string{shop.Path, org.Path + ":absent"} {
-		wantText(t, explain(running.Root().As("bob"), 1, "--workspace", path, "get", "/api"), "does not exist, or user")
+		wantText(t, explain(running.Root().As("bob"), 1, "--workspace", path, "get", "cm"), "does not exist, or user")
 	}
 }

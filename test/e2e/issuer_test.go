@@ -123,6 +123,9 @@ func TestATenantsAliceIsNotTheServers(t *testing.T) {
 		wantText(t, string(made.Get(t, accessGrants+"/workspace-admin").Body), `"name":"`+global+`"`)
 	})
 	t.Run("impersonation lends no global name", func(t *testing.T) {
+		treeGrantBelow(t, above, "bob", "cluster-admin")
+		accessAs(ours, "bob").Get(t, accessMaps).Expect(t, http.StatusOK)
+		accessAs(theirs, "bob").Get(t, accessMaps).Expect(t, http.StatusForbidden)
 		accessAs(ours, global).Get(t, accessMaps).Expect(t, http.StatusForbidden)
 		accessAs(ours, "alice").WithHeader("Impersonate-Extra-Authentication.warren.dev%2Fissuer-cluster", org.ID).Get(t, accessMaps).Expect(t, http.StatusForbidden)
 		accessAs(inside.Client, global).Get(t, accessMaps).Expect(t, http.StatusOK)
@@ -138,6 +141,8 @@ func TestATenantsAliceIsNotTheServers(t *testing.T) {
 		root := running.Root()
 		root.Create(t, issuerConfigurations, issuer.configuration("partner", "", issuerMappings))
 		root.As("alice").Get(t, testserver.WorkspacesPath+"/~").Expect(t, http.StatusOK)
+		accessBindRole(t, root, "alice", "cluster-admin")
+		apiRefused(t, accessPatch(t, root.As("alice"), accessTypes+"/universal", "spec: {authenticationConfigurations: [{name: partner}]}"), http.StatusForbidden, "only a server admin")
 		for name, path := range map[string]string{"root": "root", "home": "user:alice"} {
 			kcpWarned(t, accessPatch(t, root.Client, accessTypes+"/"+name, "spec: {authenticationConfigurations: [{name: partner}]}"), "has no effect")
 			theirs.At("/clusters/"+path).Get(t, "/api").Expect(t, http.StatusUnauthorized)
@@ -208,8 +213,12 @@ func TestAnIssuersFaultsShowToItsAuthorAndDelayNoOther(t *testing.T) {
 	close(release)
 	apiEqual(t, "the answer once it has failed", <-answered, http.StatusUnauthorized)
 	saExpect(t, waiting, "a token once it is up", slow.token("dana"), true)
-	slow.Close()
+	slow.fault.Store(new(http.HandlerFunc(http.NotFound)))
+	waiting.WithToken(slow.sign(signinKey(), nil)).Get(t, "/api").Expect(t, http.StatusUnauthorized)
 	saExpect(t, waiting, "a token of a known key once it is down", slow.token("dana"), true)
+	slow.fault.Store(new(saying(`{"issuer": "https://HOST", "jwks_uri": "https://HOST", "keys": []}`)))
+	waiting.WithToken(slow.sign(signinKey(), nil)).Get(t, "/api").Expect(t, http.StatusUnauthorized)
+	waiting.WithToken(slow.token("dana")).Get(t, "/api").Expect(t, http.StatusUnauthorized)
 }
 
 func TestIssuersCostNothingUntilUsedAndAreShared(t *testing.T) {
@@ -238,6 +247,10 @@ func TestAnIssuersConfigurationIsCheckedAndBounded(t *testing.T) {
 		"spec.jwt[0].claimMappings.username": "claimMappings: {}",
 		"compilation failed":                 `claimMappings: {username: {expression: "claims."}}`,
 		"are the server's":                   `claimMappings: {username: {claim: sub}, extra: [{key: authentication.kcp.io/cluster-name, valueExpression: "'root'"}]}`,
+		"the function join":                  `claimMappings: {username: {expression: "dyn(claims.groups).join(claims.sub)"}}`,
+		"replace needs":                      `claimMappings: {username: {expression: "claims.sub.replace('a', claims.sub)"}}`,
+		"matches needs":                      issuerMappings + `, claimValidationRules: [{expression: "claims.sub.matches('(a?){1000}')"}]`,
+		"2 loops":                            `claimMappings: {username: {expression: "[claims.sub].map(a, a + a).map(a, a + a).map(a, a + a)[0]"}}`,
 		"16 expressions":                     issuerMappings + ", claimValidationRules: [" + strings.Repeat(`{expression: "true"},`, 17) + "]",
 	} {
 		apiRefused(t, org.Do(t, http.MethodPost, issuerConfigurations, issuer.configuration("bad", "", rest)), http.StatusUnprocessableEntity, want)
@@ -246,7 +259,8 @@ func TestAnIssuersConfigurationIsCheckedAndBounded(t *testing.T) {
 	apiRefused(t, org.Do(t, http.MethodPost, issuerConfigurations, testserver.YAML(plain)), http.StatusUnprocessableEntity, "https")
 
 	org.Create(t, issuerConfigurations, issuer.configuration("partner", "",
-		`claimMappings: {username: {expression: "'x:' + claims.sub"}}, claimValidationRules: [{expression: "dyn(claims.groups).all(a, dyn(claims.groups).all(b, a == b))"}]`))
+		`claimMappings: {username: {expression: "'x:' + claims.sub.replace('@corp', '')"},
+  groups: {expression: "dyn(claims.groups).filter(g, g.matches('^[a-z]+$')).map(g, 'x:' + g)"}}, claimValidationRules: [{expression: "dyn(claims.groups).all(a, dyn(claims.groups).all(b, a == b))"}]`))
 	org.Create(t, accessTypes, issuerType("partner"))
 	inside, both := issuerChild(t, org, org, "inside"), []string{"warren", "gateway"}
 	apiEqual(t, "the user", saReview(t, inside, issuer.sign(issuer.key.Load(), map[string]any{"aud": both})).User.Username, "x:ann")

@@ -61,7 +61,9 @@ func (i Impersonation) Filter(next http.Handler) http.Handler {
 		assumed := &user.DefaultInfo{Name: asked.GetName(), UID: asked.GetUID(), Groups: asked.GetGroups(), Extra: map[string][]string{}}
 		maps.Copy(assumed.Extra, asked.GetExtra())
 		authz.Complete(assumed, placeOf(ctx, i.Directory))
-		if !authz.IsServerAdmin(passed.caller) {
+		if issuer := authz.IssuerOf(passed.caller); issuer != "" && !authz.IsAccountName(assumed.Name) {
+			assumed = authz.Issued(issuer, placeOf(ctx, i.Directory), assumed) // another of the same issuer's users, and none of the server's
+		} else if !authz.IsServerAdmin(passed.caller) {
 			assumed.Extra[authz.ConfinementKey] = []string{authz.ConfinedTo(placeOf(ctx, i.Directory))}
 		}
 		next.ServeHTTP(passed.ResponseWriter, r.WithContext(request.WithUser(ctx, assumed)))

@@ -3,6 +3,7 @@ package kinds
 import (
 	"context"
 	"encoding/json"
+	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -53,9 +54,8 @@ func (s Server) selfSubjectAccessReviews() registry.API {
 	return review(authorizationv1.SchemeGroupVersion, "selfsubjectaccessreviews", func(ctx context.Context, asked *authorizationv1.SelfSubjectAccessReview) error {
 		caller, _ := request.UserFrom(ctx)
 		deciding, err := s.reviewAccess(ctx, asked, caller, asked.Spec.ResourceAttributes, asked.Spec.NonResourceAttributes)
-		asked.Status = authorizationv1.SubjectAccessReviewStatus{Allowed: deciding.Passed}
-		if deciding.Passed || deciding.Name != authz.PermissionStep { // kubectl auth can-i prints a reason after its "no", which scripts compare
-			asked.Status.Reason = deciding.String()
+		if asked.Status = reviewStatus(deciding); !deciding.Passed {
+			asked.Status.Reason = "" // kubectl auth can-i would print it after its "no", which scripts compare
 		}
 		return err
 	})
@@ -88,7 +88,15 @@ func (s Server) reviewSubject(ctx context.Context, review metav1.Object, spec au
 	}
 	authz.Complete(subject, tenancy.ClusterFrom(ctx))
 	deciding, err := s.reviewAccess(ctx, review, subject, spec.ResourceAttributes, spec.NonResourceAttributes)
-	return authorizationv1.SubjectAccessReviewStatus{Allowed: deciding.Passed, Reason: deciding.String()}, err
+	return reviewStatus(deciding), err
+}
+
+func reviewStatus(deciding authz.Step) authorizationv1.SubjectAccessReviewStatus {
+	answer := authorizationv1.SubjectAccessReviewStatus{Allowed: deciding.Passed, Reason: deciding.String()}
+	if !deciding.Passed && strings.HasSuffix(deciding.Reason, authz.NoAnswer) {
+		answer.EvaluationError = "the server's authorization webhook does not answer"
+	}
+	return answer
 }
 
 // reviewAccess returns the step that would decide at the workspace's own URL, and notes all steps on a review that asks for them.

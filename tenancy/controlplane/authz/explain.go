@@ -28,6 +28,9 @@ type Step struct {
 // PermissionStep is the name of the step that RBAC or the webhook decides.
 const PermissionStep = "permission"
 
+// NoAnswer ends the reason of a step at which the webhook has failed.
+const NoAnswer = "webhook: no answer"
+
 // Explanation has every step that applies to a request, in the order of the decision. Those after a refusal show what else would stand in the way.
 type Explanation []Step
 
@@ -150,7 +153,7 @@ func (a *Authorizer) grantOf(cluster logicalcluster.Name, request authorizer.Att
 	case !said.asked:
 		return Step{PermissionStep, false, unbound}, nil
 	case said.failed:
-		return Step{PermissionStep, false, unbound + "; webhook: no answer"}, nil
+		return Step{PermissionStep, false, unbound + "; " + NoAnswer}, nil
 	case said.allowed:
 		return Step{PermissionStep, true, "webhook: " + cmp.Or(said.reason, "allowed")}, nil
 	default:

@@ -11,49 +11,55 @@ import (
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
-	authorizationcel "k8s.io/apiserver/pkg/authorization/cel"
 	webhookutil "k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/apiserver/plugin/pkg/authorizer/webhook"
 	"k8s.io/apiserver/plugin/pkg/authorizer/webhook/metrics"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/config"
 )
 
-// The extra keys that tell a webhook the workspace. The library caches by the whole question, and so by them too.
+// The extra keys that tell a webhook the workspace.
 const (
 	webhookClusterKey = "authorization.kcp.io/cluster-name"
 	webhookPathKey    = "authorization.warren.dev/path"
 )
 
-// A question that got no answer is not put again for a moment, since one request may ask it to decide and again to explain.
 const (
-	failureTime  = time.Second
-	failuresKept = 1024
+	verdictsKept = 8192
+	// failureTime is how long a question that got no answer is not put again. It outlasts a request that asks twice to decide, and again to explain.
+	failureTime = 2*config.WebhookTimeout + time.Second
 )
 
 // Webhook is the operator's authorizer.
 type Webhook struct {
-	stock    *webhook.WebhookAuthorizer
-	failed   *cache.LRUExpireCache
+	server  *rest.Config
+	options config.Webhooks
+	// verdicts are kept by a hash of the question, which has the workspace.
+	verdicts *cache.LRUExpireCache
 	failures prometheus.Counter
 }
 
 // OpenWebhook returns nil if the options name none.
-func OpenWebhook(options config.Webhooks, failures prometheus.Counter) (*Webhook, error) {
+func OpenWebhook(options config.Webhooks, failures prometheus.Counter) (w *Webhook, err error) {
 	path := options.AuthorizationWebhookConfigFile
 	if path == "" {
 		return nil, nil
 	}
-	w := &Webhook{failed: cache.NewLRUExpireCache(failuresKept), failures: failures}
-	server, err := webhookutil.LoadKubeconfig(path, nil)
-	if err == nil {
-		w.stock, err = webhook.New(server, options.AuthorizationWebhookVersion, options.AuthorizationWebhookCacheAuthorizedTTL, options.AuthorizationWebhookCacheUnauthorizedTTL,
-			config.WebhookRetries(), authorizer.DecisionNoOpinion, nil, "", metrics.NoopAuthorizerMetrics{}, authorizationcel.NewDefaultCompiler())
+	w = &Webhook{options: options, verdicts: cache.NewLRUExpireCache(verdictsKept), failures: failures}
+	if w.server, err = webhookutil.LoadKubeconfig(path, nil); err == nil {
+		_, err = w.stock()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot use --authorization-webhook-config-file %q: %w", path, err)
 	}
 	return w, nil
+}
+
+// stock returns a client for one question. Its own cache would keep each whole, and a tenant can make that megabytes. Connections are shared.
+func (w *Webhook) stock() (*webhook.WebhookAuthorizer, error) {
+	return webhook.New(w.server, w.options.AuthorizationWebhookVersion, 0, 0, config.WebhookRetries(), authorizer.DecisionNoOpinion, nil, "", metrics.NoopAuthorizerMetrics{}, nil)
 }
 
 // verdict is what the webhook has said. The zero verdict is that of a webhook that was not asked.
@@ -93,22 +99,32 @@ func (a *Authorizer) WebhookAllows(cluster logicalcluster.Name, request authoriz
 }
 
 func (w *Webhook) ask(request authorizer.Attributes) verdict {
-	question := sha256.Sum256(fmt.Appendf(nil, "%q", []string{
-		fmt.Sprint(request.GetUser()), request.GetVerb(), request.GetPath(),
-		request.GetAPIGroup(), request.GetResource(), request.GetSubresource(), request.GetNamespace(), request.GetName(),
+	labels, _ := request.GetLabelSelector() // the library leaves out one that is malformed
+	fields, _ := request.GetFieldSelector()
+	caller := request.GetUser()
+	question := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %q", caller.GetGroups(), caller.GetExtra(), fields, labels.String(), []string{
+		caller.GetName(), caller.GetUID(), request.GetVerb(), request.GetPath(),
+		request.GetAPIGroup(), request.GetAPIVersion(), request.GetResource(), request.GetSubresource(), request.GetNamespace(), request.GetName(),
 	}))
-	if _, failed := w.failed.Get(question); failed {
-		return verdict{asked: true, failed: true}
+	if kept, found := w.verdicts.Get(question); found {
+		return kept.(verdict)
 	}
+	said, ttl := verdict{asked: true, failed: true}, failureTime
 	ctx, cancel := context.WithTimeout(context.Background(), config.WebhookTimeout)
 	defer cancel()
-	decision, reason, err := w.stock.Authorize(ctx, request)
-	if err != nil { // which the library has logged
-		w.failures.Inc()
-		w.failed.Add(question, struct{}{}, failureTime)
-		return verdict{asked: true, failed: true}
+	if client, err := w.stock(); err != nil {
+		klog.ErrorS(err, "Cannot call the authorization webhook")
+	} else if decision, reason, err := client.Authorize(ctx, request); err == nil { // or else the library has logged why
+		said, ttl = verdict{asked: true, reason: fmt.Sprintf("%.500s", reason)}, w.options.AuthorizationWebhookCacheUnauthorizedTTL
+		if decision == authorizer.DecisionAllow {
+			said.allowed, ttl = true, w.options.AuthorizationWebhookCacheAuthorizedTTL
+		}
 	}
-	return verdict{asked: true, allowed: decision == authorizer.DecisionAllow, reason: fmt.Sprintf("%.500s", reason)}
+	if said.failed {
+		w.failures.Inc()
+	}
+	w.verdicts.Add(question, said, ttl)
+	return said
 }
 
 // AskedFor is a request with another caller.

@@ -19,8 +19,10 @@ import (
 	"github.com/warren-gateway/warren/tenancy/apis/controller"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/apis/validate"
+	"github.com/warren-gateway/warren/tenancy/controlplane/authz"
 	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
 	"github.com/warren-gateway/warren/tenancy/controlplane/pin"
+	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -57,6 +59,9 @@ func (m *Manager) WorkspaceTypes() *registry.Kind[*tenancyv1alpha1.WorkspaceType
 		m.Directory.AnnotatePath(tenancy.ClusterFrom(ctx), workspaceType)
 	}
 	kind.Check = func(ctx context.Context, workspaceType, old *tenancyv1alpha1.WorkspaceType) error {
+		if err := checkAuthentication(ctx, workspaceType, old); err != nil {
+			return err
+		}
 		return m.pinType(ctx, m.Store.Begin(), workspaceType, old) // so that a dry run is refused too
 	}
 	kind.Commit = func(ctx context.Context, txn *storage.Txn, workspaceType, old *tenancyv1alpha1.WorkspaceType) error {
@@ -67,9 +72,21 @@ func (m *Manager) WorkspaceTypes() *registry.Kind[*tenancyv1alpha1.WorkspaceType
 	kind.Authorized = func(_ context.Context, t *tenancyv1alpha1.WorkspaceType) registry.Values {
 		return registry.Values{
 			"spec.defaultAPIBindings": t.Spec.DefaultAPIBindings, "spec.extend": t.Spec.Extend, "spec.defaultChildWorkspaceType": t.Spec.DefaultChildWorkspaceType,
+			"spec.authenticationConfigurations": t.Spec.AuthenticationConfigurations,
 		}
 	}
 	return kind
+}
+
+// checkAuthentication keeps root's admins out of the workspaces of built-in types, whose author nobody has chosen to trust.
+func checkAuthentication(ctx context.Context, t, old *tenancyv1alpha1.WorkspaceType) error {
+	caller, _ := request.UserFrom(ctx)
+	named := t.Spec.AuthenticationConfigurations
+	if tenancy.ClusterFrom(ctx) != tenancy.Root || authz.IsServerAdmin(caller) || len(named) == 0 || old != nil && slices.Equal(named, old.Spec.AuthenticationConfigurations) ||
+		!slices.ContainsFunc(builtinTypes(), func(builtin *tenancyv1alpha1.WorkspaceType) bool { return builtin.Name == t.Name }) {
+		return nil
+	}
+	return status.Forbidden("only a server admin can give the built-in type %s authenticationConfigurations", t.Name)
 }
 
 func (m *Manager) warnOfAuthentication(here logicalcluster.Name, t *tenancyv1alpha1.WorkspaceType) (warnings []string) {

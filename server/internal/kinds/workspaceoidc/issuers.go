@@ -35,7 +35,7 @@ const (
 	bytesPerIssuer         = 32 << 10
 	bytesPerExpressionByte = 200
 
-	maxTokenBytes = 64 << 10
+	maxTokenBytes = 32 << 10
 	// maxUserBytes and maxGroups bound a user, who is copied into every audit event and question to a webhook.
 	maxUserBytes = 64 << 10
 	maxGroups    = 1000

@@ -46,7 +46,7 @@ type keySet struct {
 	began time.Time
 }
 
-// fetched is the outcome of the last attempt. After a fault it has the keys from before.
+// fetched is the outcome of the last attempt. If the issuer did not answer, it has the keys from before.
 type fetched struct {
 	keys  []jose.JSONWebKey
 	fault error
@@ -101,13 +101,15 @@ func (k *keySet) refresh(ctx context.Context, known *fetched) {
 		return
 	}
 	k.began = time.Now()
-	keys, fault := k.fetch(ctx)
+	published, fault := k.fetch(context.WithoutCancel(ctx)) // or callers who hang up could keep a withdrawn key in force
+	keys := known.keys
+	if fault == nil {
+		keys, fault = usable(published)
+	}
 	if fault != nil {
-		keys, fault = known.keys, fmt.Errorf("%.1000s", fault.Error())
+		fault = fmt.Errorf("%.1000s", fault.Error())
 	}
-	if ctx.Err() == nil { // or else the fault is the caller's
-		k.latest.Store(&fetched{keys: keys, fault: fault, at: time.Now()})
-	}
+	k.latest.Store(&fetched{keys: keys, fault: fault, at: time.Now()})
 }
 
 func (f *fetched) verify(signed *jose.JSONWebSignature) ([]byte, error) {
@@ -121,7 +123,7 @@ func (f *fetched) verify(signed *jose.JSONWebSignature) ([]byte, error) {
 	return nil, cmp.Or(f.fault, errors.New("no key of the issuer has signed the token"))
 }
 
-func (k *keySet) fetch(ctx context.Context) ([]jose.JSONWebKey, error) {
+func (k *keySet) fetch(ctx context.Context) ([]json.RawMessage, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	transport := &http.Transport{DialContext: k.dial, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}, MaxResponseHeaderBytes: maxDocumentBytes}
@@ -151,7 +153,7 @@ func (k *keySet) fetch(ctx context.Context) ([]jose.JSONWebKey, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the issuer's keys: %w", err)
 	}
-	return usable(published.Keys)
+	return published.Keys, nil
 }
 
 // usable skips keys of other kinds, which an issuer may publish for other clients.

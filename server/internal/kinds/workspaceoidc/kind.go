@@ -5,39 +5,18 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
-	"github.com/google/cel-go/cel"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/apiserver/pkg/apis/apiserver"
 	"k8s.io/apiserver/pkg/apis/apiserver/validation"
-	authenticationcel "k8s.io/apiserver/pkg/authentication/cel"
-	"k8s.io/apiserver/pkg/cel/environment"
 
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/apis/validate"
 	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
 )
 
-// Expressions run before the caller is known, and so outside every queue. These keep them to a few milliseconds.
-const (
-	maxIssuers         = 16
-	maxExpressions     = 16
-	maxExpressionBytes = 1024
-	maxExpressionCost  = 5000
-)
-
-var compiler = sync.OnceValue(func() authenticationcel.Compiler {
-	cheap, err := environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion()).Extend(environment.VersionedOptions{
-		IntroducedVersion: version.MajorMinor(1, 0), ProgramOptions: []cel.ProgramOption{cel.CostLimit(maxExpressionCost)},
-	})
-	if err != nil {
-		panic(err) // it depends on no input
-	}
-	return authenticationcel.NewCompiler(cheap)
-})
+const maxIssuers = 16
 
 type configuration = tenancyv1alpha1.WorkspaceAuthenticationConfiguration
 
@@ -90,19 +69,4 @@ func (i *Issuers) validate(entries []tenancyv1alpha1.JWTAuthenticator) field.Err
 		err.Field = "spec." + err.Field
 	}
 	return errs
-}
-
-func expressionsOf(entry apiserver.JWTAuthenticator) []string {
-	mappings := entry.ClaimMappings
-	all := []string{mappings.Username.Expression, mappings.Groups.Expression, mappings.UID.Expression}
-	for _, extra := range mappings.Extra {
-		all = append(all, extra.ValueExpression)
-	}
-	for _, rule := range entry.ClaimValidationRules {
-		all = append(all, rule.Expression)
-	}
-	for _, rule := range entry.UserValidationRules {
-		all = append(all, rule.Expression)
-	}
-	return slices.DeleteFunc(all, func(text string) bool { return text == "" })
 }
