@@ -2,8 +2,11 @@ package storage
 
 import (
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
+
+	"k8s.io/utils/ptr"
 
 	"github.com/warren-gateway/warren/tenancy/lru"
 )
@@ -14,13 +17,15 @@ const (
 	// replacedShare is the part of the cache for values that only the history needs. So
 	// however fast one tenant replaces its objects, it pushes out few of the others'.
 	replacedShare = 8
+	// maxForms keeps those of schemas that are gone, and of odd requests, from piling up on a value that stays.
+	maxForms = 10
 )
 
 // cached is a value in memory, with what has been derived from it.
 type cached struct {
 	record   *Record
 	value    []byte
-	derived  atomic.Pointer[derived]
+	derived  atomic.Pointer[[]derived]
 	building sync.Mutex
 	used     atomic.Bool
 
@@ -33,7 +38,7 @@ type cached struct {
 type derived struct {
 	form   Form
 	result any
-	next   *derived
+	bytes  int64
 }
 
 func newCached(record *Record, value []byte) *cached {
@@ -49,11 +54,14 @@ func (c *cached) touch() {
 }
 
 func (c *cached) find(form Form) *derived {
-	found := c.derived.Load()
-	for found != nil && found.form != form {
-		found = found.next
+	if all := c.derived.Load(); all != nil {
+		for i := range *all {
+			if (*all)[i].form == form {
+				return &(*all)[i]
+			}
+		}
 	}
-	return found
+	return nil
 }
 
 // cache bounds the values in memory. A record points to its own, so a hit takes no lock.
@@ -93,12 +101,14 @@ func (c *cache) add(entry *cached) *cached {
 }
 
 // attach adds to an entry whose building lock is held.
-func (c *cache) attach(entry *cached, added *derived, bytes int) {
-	added.next = entry.derived.Load()
-	entry.derived.Store(added)
+func (c *cache) attach(entry *cached, added derived) {
+	before, grown := ptr.Deref(entry.derived.Load(), nil), added.bytes
+	if len(before) == maxForms {
+		before, grown = before[1:], grown-before[0].bytes
+	}
+	entry.derived.Store(new(slices.Concat(before, []derived{added})))
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	grown := int64(bytes + bytesPerDerived)
 	c.derived.Built++
 	if entry.bytes += grown; entry.slot < 0 {
 		return

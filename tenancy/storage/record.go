@@ -191,7 +191,7 @@ func Prefetched(records []*Record) iter.Seq[*Record] {
 // Form names something that is derived from a value, such as its JSON.
 type Form struct {
 	// Maker tells apart those that derive the same name differently.
-	Maker uint64
+	Maker string
 	Name  string
 }
 
@@ -213,9 +213,20 @@ func Derive[T any](r *Record, form Form, build func() (result T, bytes int, err 
 	}
 	result, bytes, err := build()
 	if err == nil {
-		r.store.cache.attach(held, &derived{form: form, result: result}, bytes)
+		r.store.cache.attach(held, derived{form: form, result: result, bytes: int64(bytes + bytesPerDerived)})
 	}
 	return result, err
+}
+
+// Kept returns what [Derive] has made of a record, if that is still in memory.
+func Kept[T any](r *Record, form Form) (result T, kept bool) {
+	if held := r.cached.Load(); held != nil {
+		if found := held.find(form); found != nil {
+			held.touch()
+			return found.result.(T), true
+		}
+	}
+	return result, false
 }
 
 // Change is one key's step from Old to New. Old is nil for a creation and New for a deletion.

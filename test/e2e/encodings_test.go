@@ -2,10 +2,12 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"fmt"
 	"io"
 	"net/http"
+	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
@@ -16,34 +18,43 @@ import (
 	"github.com/warren-gateway/warren/test/testserver"
 )
 
-// ordinaryAccept means plain JSON too, but is not one of the forms that kept encodings serve.
-const ordinaryAccept = "application/json;q=0.9"
+const (
+	// ordinarily follows an Accept header. It means the same then, but is not one of the forms that are kept.
+	ordinarily     = ";q=0.9"
+	ordinaryAccept = "application/json" + ordinarily
+)
 
-// expectSameAnswers reads a path the ordinary way, and then twice the fast way, so that the second finds its encodings kept.
-func expectSameAnswers(t *testing.T, at *testserver.Client, path string) *testserver.Response {
+var keptForms = []string{
+	"application/json", "application/vnd.kubernetes.protobuf", "application/json;as=Table;v=v1;g=meta.k8s.io", "application/json;as=Table;v=v1beta1;g=meta.k8s.io",
+	"application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1", "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
+}
+
+// expectSameAnswers reads a path in each form: the ordinary way, and then twice the fast way, so that the second finds its encodings kept. It returns the JSON.
+func expectSameAnswers(t *testing.T, at *testserver.Client, path string) (plain *testserver.Response) {
 	t.Helper()
-	var ordinary *testserver.Response
-	var differences []string
-	// A controller's write in between would change a list's resource version, so only such a round is void.
-	testserver.Eventually(t, "nothing is written for a moment", func() error {
-		revision := func() string { return apiVersionOf(t, at.At("/clusters/root").Get(t, accessMaps)) }
-		before := revision()
-		ordinary, differences = at.WithHeader("Accept", ordinaryAccept).Get(t, path), nil
-		for range 2 {
-			fast := at.WithHeader("Accept", "application/json").Get(t, path)
-			if fast.Code != ordinary.Code || !bytes.Equal(fast.Body, ordinary.Body) || fast.Header.Get("Content-Type") != ordinary.Header.Get("Content-Type") {
-				differences = append(differences, fast.String())
+	for _, form := range keptForms {
+		var ordinary *testserver.Response
+		var differences []string
+		// A controller's write in between would change a list's resource version, and a second that ends a table's ages. Only such a round is void.
+		testserver.Eventually(t, "nothing changes for a moment", func() error {
+			ordinary, differences = at.WithHeader("Accept", form+ordinarily).Get(t, path), nil
+			for range 2 {
+				fast := at.WithHeader("Accept", form).Get(t, path)
+				if fast.Code != ordinary.Code || !bytes.Equal(fast.Body, ordinary.Body) || fast.Header.Get("Content-Type") != ordinary.Header.Get("Content-Type") {
+					differences = append(differences, fast.String())
+				}
 			}
+			if again := at.WithHeader("Accept", form+ordinarily).Get(t, path); !bytes.Equal(again.Body, ordinary.Body) {
+				return fmt.Errorf("%v has become %v", ordinary, again)
+			}
+			return nil
+		})
+		if differences != nil {
+			t.Errorf("as %s, got\n%v\nwant\n%v", form, differences, ordinary)
 		}
-		if after := revision(); after != before {
-			return fmt.Errorf("the revision went from %s to %s", before, after)
-		}
-		return nil
-	})
-	if differences != nil {
-		t.Errorf("got\n%v\nwant\n%v", differences, ordinary)
+		plain = cmp.Or(plain, ordinary)
 	}
-	return ordinary
+	return plain
 }
 
 func encodingsBuilt(t *testing.T, running *testserver.Server) int {
@@ -87,7 +98,7 @@ func TestKeptEncodingsGiveTheOrdinaryAnswer(t *testing.T) {
 			for _, at := range []*testserver.Client{consumer.Client, m.view("*"), m.view(consumer.ID), running.At("/clusters/*")} {
 				for _, rest := range []string{
 					"", "/red", "/missing", "/red/status", "/red?resourceVersion=bad", "/red?pretty=true", "?pretty=true", "?limit=bad",
-					"?labelSelector=colour!%3Dred", "?labelSelector=none", "?fieldSelector=metadata.name%3Dred", "?resourceVersion=0",
+					"?labelSelector=colour!%3Dred", "?labelSelector=none", "?fieldSelector=metadata.name%3Dred", "?resourceVersion=0", "?includeObject=Object", "?includeObject=None",
 				} {
 					expectSameAnswers(t, at, collection+rest)
 				}
@@ -137,4 +148,67 @@ func expectSameResource(t *testing.T, at *testserver.Client, base string, resour
 		expectSameAnswers(t, at, collection+"/"+item.GetName()).Expect(t, http.StatusOK)
 	}
 	return len(items)
+}
+
+// The same schema serves both versions. v1 is stored, and so is decoded by the shortcut, and v2 by the library.
+func twinVersions(spec string) string {
+	const version = `{name: %s, served: true, storage: %t, schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, properties: {%s}}}}},
+  additionalPrinterColumns: [{name: Due, type: date, jsonPath: .spec.due}, {name: Text, type: string, jsonPath: .spec.due}, {name: Age, type: date, jsonPath: .metadata.creationTimestamp}]}`
+	return "spec: {group: twin.dev, scope: Cluster, names: {kind: Twin, plural: twins}, versions: [" + fmt.Sprintf(version, "v1", true, spec) + ", " + fmt.Sprintf(version, "v2", false, spec) + "]}"
+}
+
+func TestAStoredVersionIsReadAsAnyOtherIs(t *testing.T) {
+	t.Parallel()
+	home := shared.Server(t).NewTenant(t)
+	const twins, open = "/apis/twin.dev/v1/twins", "x-kubernetes-preserve-unknown-fields: true"
+	const common = "due: {" + open + "}, inner: {type: object, x-kubernetes-embedded-resource: true, " + open + "}"
+	home.Create(t, ranchCRDs, accessObject("apiextensions.k8s.io/v1", "CustomResourceDefinition", "twins.twin.dev",
+		twinVersions(common+", gone: {type: string}, maybe: {type: string, nullable: true}, size: {type: number}, parts: {type: array, items: {type: object, "+open+"}}")))
+	for name, spec := range map[string]string{
+		"empty": "", "past": `due: "2001-02-03T04:05:06Z", size: 1.5, gone: soon`, "future": `due: "2999-01-01T00:00:00+02:00", size: 9007199254740993`,
+		"odd": "due: 7, maybe: null, parts: [{a: 1}, {}]", "junk": `due: "<soon>", inner: {apiVersion: v1, kind: Thing, metadata: {name: x, labels: {}}, more: 1}`,
+		"bare, managedFields: [{}], finalizers: [twin.dev/hold], labels: {a: b}": `due: ""`,
+	} {
+		home.Create(t, twins, accessObject("twin.dev/v1", "Twin", name, "spec: {"+spec+"}"))
+	}
+	compare := func() {
+		t.Helper()
+		stored, converted := expectSameAnswers(t, home.Client, twins).Items(t), home.Get(t, "/apis/twin.dev/v2/twins").Items(t)
+		apiEqual(t, "objects", len(stored), 6)
+		for i := range converted {
+			if converted[i].SetAPIVersion("twin.dev/v1"); !reflect.DeepEqual(stored[i], converted[i]) {
+				t.Errorf("the stored version gives\n%v\nand the other\n%v", stored[i], converted[i])
+			}
+		}
+	}
+	compare()
+	accessPatch(t, home.Client, ranchCRDs+"/twins.twin.dev", twinVersions(common+
+		", maybe: {type: string, default: sure}, size: {type: number}, parts: {type: array, items: {type: object, properties: {b: {type: integer, default: 2}}}}")).Expect(t, http.StatusOK)
+	compare()
+	apiHolds(t, home.Get(t, twins+"/odd"), "spec", "{due: 7, maybe: sure, parts: [{b: 2}, {b: 2}]}")
+
+	// A row that is kept goes on ageing.
+	table := home.WithHeader("Accept", keptForms[2])
+	home.CreateConfigMap(t, "young")
+	for _, path := range []string{twins, testserver.ConfigMapsPath} {
+		first := table.Get(t, path).Body
+		testserver.Eventually(t, "an age has grown", func() error {
+			if rows := func(body []byte) []byte { return body[bytes.Index(body, []byte(`"rows"`)):] }; bytes.Equal(rows(table.Get(t, path).Body), rows(first)) {
+				return fmt.Errorf("it is still %s", first)
+			}
+			return nil
+		})
+	}
+}
+
+func TestAKeptObjectOfADeprecatedVersionKeepsItsWarning(t *testing.T) {
+	t.Parallel()
+	home := shared.Server(t).NewTenant(t)
+	home.Create(t, ranchCRDs, accessObject("apiextensions.k8s.io/v1", "CustomResourceDefinition", "twins.twin.dev",
+		strings.Replace(twinVersions(""), "name: v2,", "name: v2, deprecated: true,", 1)))
+	home.Create(t, "/apis/twin.dev/v1/twins", accessObject("twin.dev/v1", "Twin", "one", ""))
+	for range 2 {
+		rolloutUnwarned(t, home.Get(t, "/apis/twin.dev/v1/twins/one"))
+		kcpWarned(t, home.Get(t, "/apis/twin.dev/v2/twins/one"), "deprecated")
+	}
 }

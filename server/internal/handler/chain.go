@@ -13,8 +13,10 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/warren-gateway/warren/server/internal/authn"
+	"github.com/warren-gateway/warren/server/internal/handler/customresource"
 	"github.com/warren-gateway/warren/server/internal/telemetry"
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
@@ -80,10 +82,7 @@ func (h *Handler) front() []filter {
 		func(next http.Handler) http.Handler {
 			return filters.WithRequestDeadline(next, nil, nil, isLongRunning, scheme.Codecs, requestTimeout)
 		},
-		func(next http.Handler) http.Handler {
-			return serverfilters.WithTimeoutForNonLongRunningRequests(next, isLongRunning)
-		},
-		withDeepStack,               // the timeout has started a goroutine
+		withTimeout,
 		filters.WithWarningRecorder, // inside the timeout, whose writer makes that safe
 
 		// Who sent it.
@@ -120,6 +119,13 @@ func (h *Handler) serveResource(w http.ResponseWriter, r *http.Request) {
 	ctx := r.Context()
 	info, _ := request.RequestInfoFrom(ctx)
 	resource := resourceFrom(ctx)
+	maker := resource.Stored.String()
+	if resource.Definition != nil {
+		maker = customresource.Maker(resource.Definition, resource.Version)
+	}
+	if objectstore.ServeKept(w, r, h.Store, maker) {
+		return
+	}
 	if resource.Definition == nil {
 		h.Builtin[registry.Route{GroupVersionResource: resource.GroupVersionResource, Subresource: info.Subresource}].ServeHTTP(w, r)
 	} else if custom, err := h.Custom.ForRequest(r, resource.Definition); err != nil {

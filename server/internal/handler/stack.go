@@ -4,7 +4,9 @@ import (
 	"net/http"
 
 	"k8s.io/apiserver/pkg/endpoints/request"
+	serverfilters "k8s.io/apiserver/pkg/server/filters"
 
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/stack"
 )
 
@@ -15,12 +17,18 @@ func withGrownStack(next http.Handler) http.Handler {
 	})
 }
 
-// withDeepStack is for the goroutine that runs the stock handler.
-func withDeepStack(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if info, _ := request.RequestInfoFrom(r.Context()); !isLongRunning(r, info) { // or it has no new goroutine, and would keep the room
-			stack.GrowDeep()
-		}
+// withTimeout answers for a handler that is still busy at the request's deadline, and so runs that in another goroutine.
+// A plain get can do without: all that it may wait for gives up sooner than the minute that it has.
+func withTimeout(next http.Handler) http.Handler {
+	timed := serverfilters.WithTimeoutForNonLongRunningRequests(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		stack.GrowDeep()
 		next.ServeHTTP(w, r)
+	}), func(*http.Request, *request.RequestInfo) bool { return false })
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if info, _ := request.RequestInfoFrom(r.Context()); isLongRunning(r, info) || objectstore.IsPlainGet(r, info) {
+			next.ServeHTTP(w, r)
+		} else {
+			timed.ServeHTTP(w, r)
+		}
 	})
 }

@@ -2,16 +2,14 @@ package objectstore
 
 import (
 	"bufio"
-	"bytes"
 	"context"
-	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	auditapi "k8s.io/apiserver/pkg/apis/audit"
 	"k8s.io/apiserver/pkg/audit"
@@ -20,12 +18,15 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/status"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 // Around lets a stock handler's [Storage] keep objects out of its hands. The handler still does
 // all the rest: it answers with an empty object or list, which is then filled. So a long list is
-// streamed, and if asStored says that objects are sent as they are decoded, their JSON is made once.
+// streamed, and each object is encoded once for each form that is asked for. asStored says that objects are
+// sent as they are decoded, so that their plain JSON can be made without the handler.
 func Around(next http.Handler, asStored bool) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx := r.Context()
@@ -43,7 +44,7 @@ func Around(next http.Handler, asStored bool) http.Handler {
 		case !reads || audit.AuditContextFrom(ctx).GetEventLevel() == auditapi.LevelRequestResponse:
 			next.ServeHTTP(w, r)
 		default:
-			a.asJSON = asStored && wantsCompactJSON(r)
+			a.form, a.table = formOf(r, info, asStored), strings.Contains(r.Header.Get("Accept"), "as=Table")
 			if next.ServeHTTP(a, r.WithContext(context.WithValue(ctx, answerKey{}, a))); a.held {
 				a.send(next, r)
 			}
@@ -51,12 +52,43 @@ func Around(next http.Handler, asStored bool) http.Handler {
 	})
 }
 
-func wantsCompactJSON(r *http.Request) bool {
-	if !slices.Contains([]string{"", "*/*", runtime.ContentTypeJSON, runtime.ContentTypeJSON + ", */*"}, r.Header.Get("Accept")) {
-		return false
+// usualParts are all that the Accept header of a kept form may hold.
+var usualParts = []string{
+	"*/*", runtime.ContentTypeJSON, runtime.ContentTypeProtobuf, "g=meta.k8s.io", "v=v1", "v=v1beta1", "as=Table", "as=PartialObjectMetadata", "as=PartialObjectMetadataList",
+}
+
+const maxAcceptBytes = 256
+
+// formOf names the form of a request's items. It is empty if that is not kept.
+func formOf(r *http.Request, info *request.RequestInfo, asStored bool) string {
+	accept := r.Header.Get("Accept")
+	switch {
+	case isPretty(r):
+		return ""
+	case asStored && isPlainJSON(accept):
+		return plainJSON
+	case info.Verb != "list" || len(accept) > maxAcceptBytes:
+		return ""
+	case strings.Contains(accept, "as=Table") && tenancy.ClusterFrom(r.Context()) == tenancy.Wildcard: // whose rows have paths, which a move changes
+		return ""
 	}
-	options, chosen, err := negotiation.NegotiateOutputMediaType(r, scheme.Codecs, negotiation.DefaultEndpointRestrictions)
-	return err == nil && chosen.Serializer == options.Accepted.Serializer // or else it is the pretty one
+	for part := range strings.FieldsFuncSeq(accept, func(c rune) bool { return c == ',' || c == ';' || c == ' ' }) {
+		if !slices.Contains(usualParts, part) {
+			return ""
+		}
+	}
+	return fmt.Sprintf("%s/%s %s %.20s", info.APIGroup, info.APIVersion, accept, r.URL.Query().Get("includeObject"))
+}
+
+func isPlainJSON(accept string) bool {
+	return slices.Contains([]string{"", "*/*", runtime.ContentTypeJSON, runtime.ContentTypeJSON + ", */*"}, accept)
+}
+
+// isPretty asks the library, which also goes by the user agent, how it would write plain JSON.
+func isPretty(r *http.Request) bool {
+	plain := &http.Request{URL: r.URL, Header: http.Header{"User-Agent": r.Header["User-Agent"]}}
+	options, chosen, err := negotiation.NegotiateOutputMediaType(plain, scheme.Codecs, negotiation.DefaultEndpointRestrictions)
+	return err != nil || chosen.Serializer != options.Accepted.Serializer
 }
 
 type answerKey struct{}
@@ -70,40 +102,32 @@ func answerFrom(ctx context.Context) *answer {
 // answer gathers a response: its objects from storage, and its frame from the handler.
 type answer struct {
 	http.ResponseWriter
-	verb   string
-	asJSON bool
+	verb string
+	// form is from formOf.
+	form  string
+	table bool
 
 	storage *Storage
-	// The answer starts with items if it is asJSON, and else with first.
-	items [][]byte
-	first []runtime.Object
+	// first is at hand, and rest is read as it is sent.
+	first []listed
 	rest  []*storage.Record
 
 	held  bool
 	frame []byte
 }
 
-func (a *answer) wantsJSON() bool { return a != nil && a.asJSON }
+func (a *answer) wantsJSON() bool { return a != nil && a.form == plainJSON }
 
-// encode returns a record's JSON. object is the record's, or nil if it has not been decoded.
-func (s *Storage) encode(record *storage.Record, object runtime.Object) ([]byte, error) {
-	return storage.Derive(record, s.form("json"), func() (item []byte, bytes int, err error) {
-		if object == nil {
-			if object, err = s.decode(record); err != nil {
-				return nil, 0, err
-			}
-		}
-		if custom, ok := object.(*unstructured.Unstructured); ok {
-			item, err = json.Marshal(custom.Object) // the same, without a second pass over it
-		} else {
-			item, err = json.Marshal(object)
-		}
-		return item, cap(item), err
-	})
+// formIn reports whether a Storage keeps the answer's items, and as what. A webhook may convert differently each time.
+func (a *answer) formIn(s *Storage) (form storage.Form, keeps bool) {
+	if a == nil || a.form == "" || s.CallsWebhook || a.table && s.Ages == nil {
+		return form, false
+	}
+	return s.form(a.form), true
 }
 
 func (a *answer) WriteHeader(code int) {
-	if a.held = code == http.StatusOK && len(a.items)+len(a.rest) > 0; !a.held {
+	if a.held = code == http.StatusOK && len(a.first)+len(a.rest) > 0; !a.held {
 		a.ResponseWriter.WriteHeader(code)
 	}
 }
@@ -117,33 +141,37 @@ func (a *answer) Write(part []byte) (int, error) {
 }
 
 func (a *answer) send(handler http.Handler, r *http.Request) {
-	mediaType, write := a.Header().Get("Content-Type"), a.writeJSON
-	switch {
-	case a.verb == "get":
-		write = a.writeObject
-	case strings.HasPrefix(mediaType, runtime.ContentTypeProtobuf):
-		write = func(to io.Writer) error { return a.writeProtobuf(to, a.chunks(handler, r, protobufItems)) }
-	case !a.asJSON:
-		write = func(to io.Writer) error { return a.writeItems(to, a.chunks(handler, r, jsonItems)) }
-	}
-	if a.isShort() { // the handler has set the headers, and the library would add only compression
-		a.ResponseWriter.WriteHeader(http.StatusOK)
-		_ = streamer(write).Encode(nil, a.ResponseWriter) // it panics instead
+	if a.verb == "get" {
+		a.sendObject(r)
 		return
 	}
-	responsewriters.SerializeObject(mediaType, streamer(write), a.ResponseWriter, r, http.StatusOK, nil)
+	mediaType := a.Header().Get("Content-Type")
+	from, write := renderer{a, handler, r, jsonItems}, a.writeJSON
+	if strings.HasPrefix(mediaType, runtime.ContentTypeProtobuf) {
+		from.split, write = protobufItems, a.writeProtobuf
+	}
+	if err := from.complete(a.first); err != nil {
+		status.Write(a.ResponseWriter, r, err)
+		return
+	}
+	size := len(a.frame)
+	for _, next := range a.first {
+		size += next.item.size() + len(",")
+	}
+	respond(a.ResponseWriter, r, len(a.rest) == 0 && size < compressedFrom, func(to io.Writer) error { return write(to, from.items) })
 }
 
 // compressedFrom is the size from which the library compresses an answer.
 const compressedFrom = 128 << 10
 
-// isShort reports whether the whole answer is at hand, and too short to be compressed.
-func (a *answer) isShort() bool {
-	size := len(a.frame)
-	for _, item := range a.items {
-		size += len(item) + len(",")
+// respond sends an answer whose headers are set. To a short one, the library would add nothing.
+func respond(w http.ResponseWriter, r *http.Request, short bool, write streamer) {
+	if short {
+		w.WriteHeader(http.StatusOK)
+		_ = write.Encode(nil, w) // it panics instead
+		return
 	}
-	return a.asJSON && len(a.rest) == 0 && size < compressedFrom
+	responsewriters.SerializeObject(w.Header().Get("Content-Type"), write, w, r, http.StatusOK, nil)
 }
 
 // streamer writes a whole answer, as the library's encoder.
@@ -164,18 +192,6 @@ func (write streamer) Encode(_ runtime.Object, to io.Writer) error {
 }
 
 func (streamer) Identifier() runtime.Identifier { return "streamer" }
-
-var untypedOpening, metadataKey = []byte(`{"metadata":`), []byte(`"metadata":`)
-
-func (a *answer) writeObject(to io.Writer) error {
-	var kind []byte
-	object := a.items[0]
-	if bytes.HasPrefix(object, untypedOpening) { // a built-in object names its kind only outside a list, and does so first
-		kind, _, _ = bytes.Cut(a.frame, metadataKey)
-		object = object[1:]
-	}
-	return writeAll(to, kind, object, []byte("\n"))
-}
 
 func writeAll(to io.Writer, parts ...[]byte) error {
 	for _, part := range parts {

@@ -33,9 +33,15 @@ func (s *Storage) decodeValue(cluster logicalcluster.Name, value []byte) (runtim
 	if err := s.checkValue(value); err != nil {
 		return nil, err
 	}
-	object := s.New()
-	if _, _, err := s.Codec.Decode(value, nil, object); err != nil {
-		return nil, err
+	var object runtime.Object
+	if s.Shortcut != nil {
+		object = s.Shortcut(value)
+	}
+	if object == nil {
+		object = s.New()
+		if _, _, err := s.Codec.Decode(value, nil, object); err != nil {
+			return nil, err
+		}
 	}
 	if s.CallsWebhook {
 		tenancy.Annotate(object.(metav1.Object), logicalcluster.AnnotationKey, cluster.String())

@@ -85,10 +85,11 @@ func (s *Storage) GetList(ctx context.Context, key string, options apistorage.Li
 			remaining = new(int64(count))
 		}
 	}
-	for _, object := range found.objects {
+	objects := found.items()
+	for _, object := range objects {
 		t.adopt(ctx, object)
 	}
-	if err := setItems(list, found.items()); err != nil {
+	if err := setItems(list, objects); err != nil {
 		return err
 	}
 	return versioner.UpdateList(list, uint64(revision), next, remaining)
@@ -129,10 +130,9 @@ type page struct {
 	weighed int
 
 	records []*storage.Record
-	// The first chunk of them is read at once, as JSON or as objects, so that a short list fails before it begins.
-	json    [][]byte
-	objects []runtime.Object
-	bytes   int
+	// The first chunk of them is read at once, so that a short list fails before it begins.
+	first []listed
+	bytes int
 	// unreadable is why the first record that is left out had to be.
 	unreadable error
 }
@@ -162,7 +162,9 @@ func (p *page) growth() int {
 // fill takes records until the page is full, and reports whether it left any.
 func (p *page) fill(ctx context.Context, records iter.Seq2[*storage.Record, error], granted *consentAt) (more bool, err error) {
 	batch, consents := make([]*storage.Record, 0, min(p.weighed, recordsAtOnce)), make([]consent, 0, min(p.weighed, recordsAtOnce))
-	p.records = make([]*storage.Record, 0, cap(batch))
+	if p.all() {
+		p.records, p.first = make([]*storage.Record, 0, cap(batch)), make([]listed, 0, cap(batch))
+	}
 	// With a limit, no more are read than could be needed.
 	room := func() int {
 		if p.predicate.Limit > 0 {
@@ -216,22 +218,13 @@ func (p *page) add(record *storage.Record, by consent) error {
 	case !matches:
 		return err
 	case p.streams() && !record.Unreadable():
-	case p.answer.wantsJSON():
-		item, err := p.storage.encode(record, object)
+	default:
+		next, err := p.storage.prepare(p.answer, record, object)
 		if err != nil {
 			return err
 		}
 		if !p.streams() {
-			p.json = append(p.json, item)
-		}
-	default:
-		if object == nil {
-			if object, err = p.storage.decode(record); err != nil {
-				return err
-			}
-		}
-		if !p.streams() {
-			p.objects = append(p.objects, object)
+			p.first = append(p.first, next)
 		}
 	}
 	p.records, p.bytes = append(p.records, record), p.bytes+p.storage.sizeOf(record)+bytesPerItem
@@ -239,20 +232,20 @@ func (p *page) add(record *storage.Record, by consent) error {
 }
 
 // items returns what the stock handler is to see, and leaves the rest for the answer to send.
-func (p *page) items() []runtime.Object {
-	rest := p.records[len(p.json)+len(p.objects):]
-	switch {
-	case p.answer == nil, !p.answer.wantsJSON() && len(rest) == 0:
-		return p.objects
-	case p.answer.verb == "deletecollection": // which needs only names, and answers with what it got
-		for _, record := range rest {
-			object, place := p.storage.New(), storage.PlaceOf(record.Key)
-			object.(metav1.Object).SetNamespace(place.Namespace)
-			object.(metav1.Object).SetName(place.Name)
-			p.objects = append(p.objects, object)
-		}
-		return p.objects
+func (p *page) items() (objects []runtime.Object) {
+	rest := p.records[len(p.first):]
+	if _, keeps := p.answer.formIn(p.storage); p.answer != nil && p.answer.verb != "deletecollection" && (keeps || len(rest) > 0) {
+		p.answer.storage, p.answer.first, p.answer.rest = p.storage, p.first, rest
+		return nil
 	}
-	p.answer.storage, p.answer.items, p.answer.first, p.answer.rest = p.storage, p.json, p.objects, rest
-	return nil
+	for _, next := range p.first {
+		objects = append(objects, next.object)
+	}
+	for _, record := range rest { // of a deletecollection, which needs only names, and answers with what it got
+		object, place := p.storage.New(), storage.PlaceOf(record.Key)
+		object.(metav1.Object).SetNamespace(place.Namespace)
+		object.(metav1.Object).SetName(place.Name)
+		objects = append(objects, object)
+	}
+	return objects
 }

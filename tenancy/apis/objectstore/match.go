@@ -77,14 +77,7 @@ func (s *selection) attributesOf(object runtime.Object) (found attributes, bytes
 	if found.labels = object.(metav1.Object).GetLabels(); s.predicate.GetAttrs != nil {
 		found.labels, found.fields, err = s.predicate.GetAttrs(object)
 	}
-	const bytesPerMap, bytesPerEntry = 300, 50
-	for _, set := range []map[string]string{found.labels, found.fields} {
-		bytes += bytesPerMap
-		for key, value := range set {
-			bytes += bytesPerEntry + len(key) + len(value)
-		}
-	}
-	return found, bytes, err
+	return found, sizeOfSet(found.labels) + sizeOfSet(found.fields), err
 }
 
 // match reports whether the selection has a record that it reaches. It returns the object too, if it had to
@@ -93,7 +86,38 @@ func (s *selection) match(record *storage.Record, by consent) (matches bool, obj
 	if s.all() {
 		return true, nil, nil
 	}
+	if s.keeps && s.Filter == nil && record.Sound() {
+		if s.predicate.Field == nil || s.predicate.Field.Empty() {
+			if found, err := labelsOf(record); err == nil {
+				return s.predicate.Label.Matches(found), nil, nil
+			}
+		} else if found, kept := storage.Kept[attributes](record, s.storage.form(attributesForm)); kept {
+			return s.predicate.MatchesObjectAttributes(found.labels, found.fields), nil, nil
+		}
+	}
 	return s.examine(record, by)
+}
+
+const attributesForm = "attributes"
+
+// labelsOf needs no schema, as none can change them.
+func labelsOf(record *storage.Record) (labels.Set, error) {
+	return storage.Derive(record, storage.Form{Name: "labels"}, func() (labels.Set, int, error) {
+		metadata, err := record.Metadata()
+		if err != nil {
+			return nil, 0, err
+		}
+		return metadata.Labels, sizeOfSet(metadata.Labels), nil
+	})
+}
+
+func sizeOfSet(set map[string]string) int {
+	const bytesPerMap, bytesPerEntry = 300, 50
+	bytes := bytesPerMap
+	for key, value := range set {
+		bytes += bytesPerEntry + len(key) + len(value)
+	}
+	return bytes
 }
 
 // examine stands apart from match because its variables are on the heap.
@@ -115,7 +139,7 @@ func (s *selection) examine(record *storage.Record, by consent) (matches bool, o
 	}
 	var found attributes
 	if s.keeps {
-		found, err = storage.Derive(record, s.storage.form("attributes"), read)
+		found, err = storage.Derive(record, s.storage.form(attributesForm), read)
 	} else {
 		found, _, err = read()
 	}

@@ -8,7 +8,6 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -71,19 +70,17 @@ type Storage struct {
 	// once it is empty, so no request can orphan what it holds.
 	Container bool
 
-	// maker tells what this Storage derives from a record from what others do.
-	maker   atomic.Uint64
+	// Maker is the same for Storages that decode a value alike. They share what is derived from it.
+	Maker string
+	// Ages finds the cells of an object's row that count time. Without it no row is kept.
+	Ages func(object runtime.Object) []Age
+	// Shortcut, if set, decodes most values as Codec would, with less work. It returns nil for the others.
+	Shortcut func(value []byte) runtime.Object
+
 	flights flights
 }
 
-var makers atomic.Uint64
-
-func (s *Storage) form(name string) storage.Form {
-	if s.maker.Load() == 0 {
-		s.maker.CompareAndSwap(0, makers.Add(1))
-	}
-	return storage.Form{Maker: s.maker.Load(), Name: name}
-}
+func (s *Storage) form(name string) storage.Form { return storage.Form{Maker: s.Maker, Name: name} }
 
 var (
 	_         apistorage.Interface = (*Storage)(nil)
@@ -214,11 +211,12 @@ func (s *Storage) Get(ctx context.Context, key string, options apistorage.GetOpt
 		if err := hold(ctx, s.sizeOf(record)*growthOfJSON); err != nil {
 			return err
 		}
-		item, err := s.encode(record, nil)
+		encoded.first = []listed{{record: record}}
+		encoded.first[0].item, err = s.encode(record, nil)
 		if errors.Is(err, storage.ErrReplaced) && s.Store.Get(t.key) != record {
 			return s.Get(ctx, key, options, out)
 		}
-		encoded.items = append(encoded.items, item)
+		encoded.storage = s
 		return err
 	}
 	object, err := s.visible(ctx, t, snapshot.Index(), record)

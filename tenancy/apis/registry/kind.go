@@ -121,6 +121,8 @@ type Column[T storage.Object] struct {
 	Name string
 	// Wide columns show only with kubectl's -o wide.
 	Wide bool
+	// Timed says that its text changes as time passes.
+	Timed bool
 	// Exactly one of Text and Count is set.
 	Text  func(object T) string
 	Count func(object T) int

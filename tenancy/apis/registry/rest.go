@@ -28,7 +28,7 @@ func (k *Kind[T]) newStore(c *Catalog, sub *Subresource[T]) (rest.StandardStorag
 	resource, newObject := k.Resource.GroupResource(), func() runtime.Object { return storage.New[T]() }
 	objects := &objectstore.Storage{
 		Shared: c.shared, Prefix: "/" + resource.Resource, Collection: storage.Builtin(resource),
-		Codec: storage.Codec{}, New: newObject, Container: k.Container,
+		Codec: storage.Codec{}, New: newObject, Container: k.Container, Maker: resource.String(), Ages: table[T]{kind: k}.ages(),
 	}
 	if k.Commit != nil {
 		objects.Commit = func(ctx context.Context, txn *storage.Txn, object, stored runtime.Object) error {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/warren-gateway/warren/tenancy"
+	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
 	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
@@ -39,6 +40,17 @@ func (t table[T]) columns() []Column[T] {
 	return append(columns, Column[T]{Name: "Age", Text: func(object T) string {
 		return metatable.ConvertToHumanReadableDateType(object.GetCreationTimestamp())
 	}})
+}
+
+// ages is nil if more than the last column counts time.
+func (t table[T]) ages() func(runtime.Object) []objectstore.Age {
+	columns := t.columns()
+	if t.kind.OwnColumns || slices.ContainsFunc(columns, func(column Column[T]) bool { return column.Timed }) {
+		return nil
+	}
+	return func(object runtime.Object) []objectstore.Age {
+		return []objectstore.Age{{Cell: len(columns) - 1, Since: object.(T).GetCreationTimestamp()}}
+	}
 }
 
 func (t table[T]) ConvertToTable(ctx context.Context, from, tableOptions runtime.Object) (*metav1.Table, error) {

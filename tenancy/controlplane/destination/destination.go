@@ -10,10 +10,13 @@ import (
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
@@ -53,8 +56,28 @@ type Explainer interface {
 
 // Asked returns what the caller of a request that has been authenticated asks for.
 func Asked(ctx context.Context) authorizer.Attributes {
-	asked, _ := filters.GetAuthorizerAttributes(ctx) // it fails only without the request's info
-	return AsRuled{asked}
+	info, _ := request.RequestInfoFrom(ctx)
+	caller, _ := request.UserFrom(ctx)
+	return &asked{ctx: ctx, AttributesRecord: authorizer.AttributesRecord{
+		User: caller, Verb: info.Verb, ResourceRequest: info.IsResourceRequest, Path: info.Path, APIGroup: tenancy.RuleGroup(info.APIGroup), APIVersion: info.APIVersion,
+		Resource: info.Resource, Subresource: info.Subresource, Namespace: info.Namespace, Name: info.Name,
+	}}
+}
+
+// asked parses the selectors only for a webhook. A watch is authorized again at every change.
+type asked struct {
+	authorizer.AttributesRecord
+	ctx context.Context
+}
+
+func (a *asked) GetFieldSelector() (fields.Requirements, error) {
+	whole, _ := filters.GetAuthorizerAttributes(a.ctx) // it fails only without the request's info
+	return whole.GetFieldSelector()
+}
+
+func (a *asked) GetLabelSelector() (labels.Requirements, error) {
+	whole, _ := filters.GetAuthorizerAttributes(a.ctx)
+	return whole.GetLabelSelector()
 }
 
 // AsRuled names a request's API group as the rules of RBAC do.

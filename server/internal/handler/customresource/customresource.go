@@ -53,6 +53,11 @@ func New(shared objectstore.Shared, webhooks egress.Webhooks, models map[string]
 	return &Handlers{shared: shared, webhooks: webhooks, checks: checks, models: models, compiled: lru.New[http.Handler](compiledBytes)}
 }
 
+const acrossSuffix = " across"
+
+// Maker is that of a version's [objectstore.Storage], whether or not its schema is compiled just now.
+func Maker(definition *apiset.Definition, version string) string { return definition.Hash + version }
+
 // For returns the handler of a schema. It takes the workspace and the
 // collection from each request's context, and holds nothing that needs closing.
 func (h *Handlers) For(definition *apiset.Definition) (http.Handler, error) {
@@ -62,7 +67,7 @@ func (h *Handlers) For(definition *apiset.Definition) (http.Handler, error) {
 // ForRequest is [Handlers.For], but gives a table of several workspaces' objects the columns that tell them apart.
 func (h *Handlers) ForRequest(r *http.Request, definition *apiset.Definition) (http.Handler, error) {
 	if tenancy.ClusterFrom(r.Context()) == tenancy.Wildcard && wantsTable(r) {
-		return h.get(definition.Hash+" across", definition, true)
+		return h.get(definition.Hash+acrossSuffix, definition, true)
 	}
 	return h.For(definition)
 }
@@ -96,6 +101,7 @@ func (h *Handlers) compile(definition *apiset.Definition, withWorkspaces bool) (
 		shared: h.shared, codec: retiringCodec{unstructured.UnstructuredJSONScheme, definition},
 		callsWebhook: definition.WebhookCluster != "", withPaths: withWorkspaces, defaults: bounds.DefaultsOf(&crd.Spec),
 	}
+	options.definition, options.spec = definition, &crd.Spec
 	if definition.MetadataOnly {
 		options.codec = metadataCodec{unstructured.UnstructuredJSONScheme, definition.Resources[0].StoredKind}
 	}
@@ -153,6 +159,8 @@ type storageOptions struct {
 	callsWebhook bool
 	withPaths    bool
 	defaults     bounds.Defaults
+	definition   *apiset.Definition
+	spec         *apiextensionsv1.CustomResourceDefinitionSpec
 }
 
 // GetRESTOptions returns a new config each time, because the stock handler wraps its codec in place.
@@ -165,10 +173,20 @@ func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.
 		Decorator: func(config *storagebackend.ConfigForResource, prefix string, _ func(runtime.Object) (string, error),
 			newObject, _ func() runtime.Object, _ apistorage.AttrFunc, _ apistorage.IndexerFuncs, _ *cache.Indexers,
 		) (apistorage.Interface, factory.DestroyFunc, error) {
-			return &objectstore.Storage{
+			objects := &objectstore.Storage{
 				Shared: s.shared, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.callsWebhook, WithPaths: s.withPaths,
 				CheckValue: s.defaults.Check, Defaults: s.defaults, New: newObject,
-			}, func() {}, nil
+			}
+			name := newObject().GetObjectKind().GroupVersionKind().Version
+			if objects.Maker = Maker(s.definition, name); s.withPaths {
+				objects.Maker += acrossSuffix
+			}
+			for _, version := range s.spec.Versions {
+				if version.Name == name && !s.callsWebhook && !s.definition.MetadataOnly && !s.spec.PreserveUnknownFields {
+					objects.Ages, objects.Shortcut = agesIn(version), shortcutFor(s.definition, version)
+				}
+			}
+			return objects, func() {}, nil
 		},
 	}, nil
 }

@@ -28,9 +28,13 @@ func (c retiringCodec) Decode(value []byte, defaults *schema.GroupVersionKind, i
 	entries, _ := found.([]any)
 	for _, entry := range entries {
 		fields, _ := entry.(map[string]any)
-		if name, _ := fields["apiVersion"].(string); name != "" && !slices.Contains(c.definition.Versions, name[strings.LastIndex(name, "/")+1:]) {
+		if name, _ := fields["apiVersion"].(string); name != "" && isRetired(name, c.definition) {
 			fields["apiVersion"] = object.GetAPIVersion()
 		}
 	}
 	return object, kind, nil
+}
+
+func isRetired(apiVersion string, definition *apiset.Definition) bool {
+	return !slices.Contains(definition.Versions, apiVersion[strings.LastIndex(apiVersion, "/")+1:])
 }

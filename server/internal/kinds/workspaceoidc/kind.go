@@ -13,6 +13,7 @@ import (
 
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/apis/validate"
+	"github.com/warren-gateway/warren/tenancy/bounds"
 	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
 )
 
@@ -49,11 +50,18 @@ func (i *Issuers) validate(entries []tenancyv1alpha1.JWTAuthenticator) field.Err
 	at := field.NewPath("spec", "jwt")
 	errs := validate.Count(at, len(entries), 0, maxIssuers)
 	var stock apiserver.AuthenticationConfiguration
+	var typeChecks bounds.CEL
 	for n, given := range entries {
 		stock.JWT = append(stock.JWT, toStock(given))
 		expressions := expressionsOf(stock.JWT[n])
 		if len(expressions) > maxExpressions || slices.ContainsFunc(expressions, func(text string) bool { return len(text) > maxExpressionBytes }) {
 			errs = append(errs, field.Forbidden(at.Index(n), fmt.Sprintf("an issuer may have %d expressions, of %d bytes each", maxExpressions, maxExpressionBytes)))
+		} else {
+			for _, expression := range expressions {
+				if err := typeChecks.Check(expression); err != nil {
+					return append(errs, field.Forbidden(at.Index(n), err.Error()))
+				}
+			}
 		}
 		for m, extra := range given.ClaimMappings.Extra {
 			if strings.Contains(extra.Key, "kcp.io") || strings.Contains(extra.Key, "warren.dev") {
