@@ -222,6 +222,11 @@ func (s *Server) startControllers(context.Context) error {
 	all := slices.Concat(p.catalog.Controllers(), p.mounts.Controllers(), cleaner.Controllers(), p.pins.Controllers())
 	runner := controller.NewRunner(s.store, s.directory.Logger, s.metrics)
 	runner.OnlyStatus = s.directory.OnlyStatus
+	runner.CaughtUp = func() { // these are most of what an idle workspace takes, and the directory has what requests need of them
+		for _, collection := range []storage.Collection{storage.Workspaces.Collection, storage.LogicalClusters.Collection, storage.Namespaces.Collection, storage.ClusterRoleBindings.Collection} {
+			s.store.Forget(collection)
+		}
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { s.store.Lead(ctx, func(term context.Context) { runner.Run(term, all...) }) })

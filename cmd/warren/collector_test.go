@@ -15,3 +15,22 @@ func TestHeadroomFollowsWhatACollectionScans(t *testing.T) {
 		}
 	}
 }
+
+func TestALullBeginsOnceAfterMuchWork(t *testing.T) {
+	const mib = 1 << 20
+	var l lull
+	for i, step := range []struct {
+		allocated    uint64
+		looks, lulls int
+	}{{10, 30, 0}, {500, 2, 1}, {500, 30, 0}, {590, 30, 0}, {700, 5, 0}, {800, 30, 1}} {
+		var lulls int
+		for range step.looks {
+			if l.begins(100*mib, step.allocated*mib) {
+				lulls++
+			}
+		}
+		if lulls != step.lulls {
+			t.Errorf("step %d, at %d MiB: %d lulls, want %d", i, step.allocated, lulls, step.lulls)
+		}
+	}
+}

@@ -61,6 +61,7 @@ func (s *Store) follow() {
 func (s *Store) apply(revisions []backend.Revision) error {
 	next := s.Snapshot().fork()
 	var all []*Change
+	var byRevision [][]*Change
 	for _, revision := range revisions {
 		if revision.Number <= next.revision {
 			continue
@@ -70,9 +71,12 @@ func (s *Store) apply(revisions []backend.Revision) error {
 		}
 		changes := make([]*Change, 0, len(revision.Entries))
 		for _, entry := range revision.Entries {
-			place := PlaceOf(entry.Key)
-			change := &Change{Old: next.Get(entry.Key), Revision: revision.Number, Before: next.index.Bindings(place.Cluster), collection: place.Collection}
-			if !entry.Deleted {
+			change := &Change{Revision: revision.Number}
+			if entry.Deleted {
+				if change.Old = next.Get(entry.Key); change.Old == nil {
+					continue
+				}
+			} else {
 				var err error
 				if change.New, err = s.newRecord(s.life, entry); err != nil {
 					return err
@@ -81,16 +85,28 @@ func (s *Store) apply(revisions []backend.Revision) error {
 					change.New.set(sound)
 				}
 			}
-			if change.Record() != nil {
-				changes = append(changes, change)
+			change.collection = PlaceOf(change.Record().Key).Collection
+			next.takeKey(change)
+			changes = append(changes, change)
+		}
+		next.revision, all, byRevision = revision.Number, append(all, changes...), append(byRevision, changes)
+	}
+	together(len(all), func() {
+		for _, change := range all {
+			next.takeRest(change)
+			next.history.add(change)
+		}
+	}, func() {
+		for _, changes := range byRevision {
+			for _, change := range changes {
+				change.Before = next.index.Bindings(change.Record().Cluster)
+			}
+			next.index.Take(changes)
+			for _, change := range changes {
+				change.After = next.index.Bindings(change.Record().Cluster)
 			}
 		}
-		next.take(changes)
-		for _, change := range changes {
-			change.After = next.index.Bindings(change.Record().Cluster)
-		}
-		next.revision, all = revision.Number, append(all, changes...)
-	}
+	})
 	for _, change := range all {
 		if change.New != nil {
 			s.cache.add(change.New.cached.Load())
@@ -98,7 +114,7 @@ func (s *Store) apply(revisions []backend.Revision) error {
 		if change.Old != nil {
 			s.cache.replace(change.Old, change.Revision-1)
 		}
-		s.remember(next, change)
+		s.weigh(change)
 	}
 	s.trimHistory(next)
 	s.space.count(all, s.Snapshot().index, next.index)

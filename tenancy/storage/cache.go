@@ -173,3 +173,16 @@ func (s *Store) Usage() lru.Usage {
 	defer s.cache.mu.Unlock()
 	return s.cache.derived
 }
+
+// Forget drops from the cache the values of a collection that were there at the start, and that no client has read since.
+func (s *Store) Forget(collection Collection) {
+	for record := range s.Snapshot().Scan(Range{Prefix: string(collection)}) {
+		if entry := record.cached.Load(); entry != nil && record.Revision <= s.loadedThrough && entry.derived.Load() == nil {
+			s.cache.mu.Lock()
+			if entry.slot >= 0 {
+				s.cache.remove(entry)
+			}
+			s.cache.mu.Unlock()
+		}
+	}
+}

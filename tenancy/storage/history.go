@@ -109,12 +109,20 @@ func (h history) since(interest Interest, after int64) iter.Seq[*Change] {
 	}
 }
 
-// remember adds a change to the history, unless nobody can watch it.
-func (s *Store) remember(next *Snapshot, change *Change) {
-	if record := change.Record(); record.Cluster != "" && !IsPrivate(record.Key) {
-		next.history.byCluster.Set(change)
-		next.history.byCollection.Set(change)
-		s.holdings[record.Cluster] += change.weight()
+// isHistory is false of a change that nobody can watch.
+func (c *Change) isHistory() bool { return c.Record().Cluster != "" && !IsPrivate(c.Record().Key) }
+
+func (h history) add(change *Change) {
+	if change.isHistory() {
+		h.byCluster.Set(change)
+		h.byCollection.Set(change)
+	}
+}
+
+// weigh counts a change that has been added, once it has its bindings.
+func (s *Store) weigh(change *Change) {
+	if change.isHistory() {
+		s.holdings[change.Record().Cluster] += change.weight()
 		s.held += change.weight()
 	}
 }

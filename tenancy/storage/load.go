@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -62,24 +64,30 @@ func (s *Store) load(ctx context.Context, revision int64) (err error) {
 		}
 	}()
 	next.revision = revision
-	for _, prefix := range append(s.options.Index.First(), AllKeys) {
-		for page, err := range s.pages(ctx, Range{Prefix: prefix}, next.revision) {
+	first := s.options.Index.First()
+	for _, prefix := range append(first, AllKeys) {
+		for page, err := range backend.Ahead(s.pages(ctx, Range{Prefix: prefix}, next.revision)) {
 			if err != nil {
 				return err
 			}
 			next.revision = page.Revision
 			changes := make([]*Change, 0, len(page.Entries))
 			for _, entry := range page.Entries {
-				if next.Get(entry.Key) != nil {
-					continue // it was among the first
+				if prefix == AllKeys && slices.ContainsFunc(first, func(taken string) bool { return strings.HasPrefix(entry.Key, taken) }) {
+					continue
 				}
 				record, err := s.newRecord(ctx, entry)
 				if err != nil {
 					return err
 				}
 				changes = append(changes, &Change{New: record, Revision: page.Revision})
+				next.takeKey(changes[len(changes)-1])
 			}
-			next.take(changes)
+			together(len(changes), func() {
+				for _, change := range changes {
+					next.takeRest(change)
+				}
+			}, func() { next.index.Take(changes) })
 			for _, change := range changes {
 				s.cache.add(change.New.cached.Load())
 			}

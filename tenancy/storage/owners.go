@@ -80,13 +80,20 @@ func (s *Snapshot) Dependencies(cluster logicalcluster.Name, name string) iter.S
 	}
 }
 
+// The numbers of the protobuf fields of any object's metadata, and of two within that.
+const metadataField, deletionField, ownersField = 1, 9, 13
+
+func hasDeletionTimestamp(message []byte) (has bool) {
+	eachMessage(message, metadataField, func(metadata []byte) { eachMessage(metadata, deletionField, func([]byte) { has = true }) })
+	return has
+}
+
 // ownersIn returns the owner references of a stored object of any kind. It is
 // quick for the many that have none, and finds none in a value that is damaged.
 func ownersIn(value []byte) []metav1.OwnerReference {
 	if isJSON(value) {
 		return ownersInJSON(value)
 	}
-	const metadataField, ownersField = 1, 13
 	var owners []metav1.OwnerReference
 	eachMessage(value, metadataField, func(metadata []byte) {
 		eachMessage(metadata, ownersField, func(encoded []byte) {

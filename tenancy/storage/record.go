@@ -42,6 +42,8 @@ const (
 	CollectorFinalizer Hint = 1 << iota
 	// AccountToken is the type of a Secret that holds a service account's token.
 	AccountToken
+	// Deletion is a deletionTimestamp.
+	Deletion
 
 	// stale is set if the value is not encrypted as a write would now encrypt it.
 	stale
@@ -63,8 +65,8 @@ func (s *Store) newRecord(ctx context.Context, entry backend.Entry) (*Record, er
 	if isStale {
 		r.set(stale)
 	}
-	if holds("deletionTimestamp") || !isJSON(value) {
-		if holds(metav1.FinalizerOrphanDependents) || holds(metav1.FinalizerDeleteDependents) {
+	if isJSON(value) && holds("deletionTimestamp") || !isJSON(value) && hasDeletionTimestamp(value) {
+		if r.set(Deletion); holds(metav1.FinalizerOrphanDependents) || holds(metav1.FinalizerDeleteDependents) {
 			r.set(CollectorFinalizer)
 		}
 	}

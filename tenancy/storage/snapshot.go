@@ -5,6 +5,7 @@ import (
 	"context"
 	"iter"
 	"sort"
+	"sync"
 	"sync/atomic"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -17,13 +18,15 @@ import (
 // degree keeps the trees' nodes small, as each write copies a few.
 const degree = 16
 
-// Index is what is derived from the stored objects for routing. It is immutable.
+// Index is what is derived from the stored objects for routing. It never changes once its snapshot is published.
 type Index interface {
 	// First lists the prefixes that a load must give it before any others.
 	First() []string
-	// With returns the Index after some changes, whose new values are in memory.
+	// Fork returns a copy to change.
+	Fork() Index
+	// Take puts changes, whose new values are in memory, into such a copy.
 	// The applier waits for it, so its time must be in proportion to their size.
-	With(changes []*Change) Index
+	Take(changes []*Change)
 	Bindings(cluster logicalcluster.Name) []*tenancy.Binding
 	// Tenant returns the workspace at the top of the tree that one is in.
 	Tenant(cluster logicalcluster.Name) logicalcluster.Name
@@ -32,7 +35,8 @@ type Index interface {
 type noIndex struct{}
 
 func (noIndex) First() []string                                        { return nil }
-func (noIndex) With([]*Change) Index                                   { return noIndex{} }
+func (noIndex) Fork() Index                                            { return noIndex{} }
+func (noIndex) Take([]*Change)                                         {}
 func (noIndex) Bindings(logicalcluster.Name) []*tenancy.Binding        { return nil }
 func (noIndex) Tenant(cluster logicalcluster.Name) logicalcluster.Name { return cluster }
 
@@ -58,7 +62,7 @@ func newTree[T any](less func(a, b T) bool) *btree.BTreeG[T] {
 
 func (s *Store) emptySnapshot() *Snapshot {
 	return &Snapshot{
-		superseded: make(chan struct{}), index: s.options.Index, owners: newOwnerIndex(), history: newHistory(),
+		superseded: make(chan struct{}), index: s.options.Index.Fork(), owners: newOwnerIndex(), history: newHistory(),
 		byKey: btree.NewMap[string, *Record](degree), bytes: btree.NewMap[logicalcluster.Name, int64](degree),
 		byCluster: newTree(func(a, b *Record) bool {
 			if a.Cluster != b.Cluster {
@@ -73,38 +77,55 @@ func (s *Store) emptySnapshot() *Snapshot {
 func (s *Snapshot) fork() *Snapshot {
 	return &Snapshot{
 		revision: s.revision, superseded: make(chan struct{}), byKey: s.byKey.Copy(), byCluster: s.byCluster.Copy(), bytes: s.bytes.Copy(),
-		stale: s.stale, index: s.index, owners: s.owners.fork(), history: s.history.fork(),
+		stale: s.stale, index: s.index.Fork(), owners: s.owners.fork(), history: s.history.fork(),
 	}
 }
 
-// take puts changes into a snapshot that has not been published.
-func (s *Snapshot) take(changes []*Change) {
-	for _, change := range changes {
-		record := change.Record()
-		if change.New != nil {
-			s.byKey.Set(record.Key, record)
-			s.byCluster.Set(record)
-		} else {
-			s.byKey.Delete(record.Key)
-			s.byCluster.Delete(record)
-		}
-		s.owners.take(change)
-		if change.Old.is(stale) {
-			s.stale--
-		}
-		if change.New.is(stale) {
-			s.stale++
-		}
-		if IsPrivate(record.Key) {
-			continue
-		}
-		if bytes := s.BytesIn(record.Cluster) + int64(change.New.Size()-change.Old.Size()); bytes == 0 {
-			s.bytes.Delete(record.Cluster)
-		} else {
-			s.bytes.Set(record.Cluster, bytes)
-		}
+// A snapshot that has not been published takes a change in three parts: its key at once, and then the directory's index and the others in any order.
+
+func (s *Snapshot) takeKey(change *Change) {
+	if change.New != nil {
+		change.Old, _ = s.byKey.Set(change.New.Key, change.New)
+	} else {
+		s.byKey.Delete(change.Old.Key)
 	}
-	s.index = s.index.With(changes)
+}
+
+func (s *Snapshot) takeRest(change *Change) {
+	record := change.Record()
+	if change.New != nil {
+		s.byCluster.Set(record)
+	} else {
+		s.byCluster.Delete(record)
+	}
+	s.owners.take(change)
+	if change.Old.is(stale) {
+		s.stale--
+	}
+	if change.New.is(stale) {
+		s.stale++
+	}
+	if IsPrivate(record.Key) {
+		return
+	}
+	if bytes := s.BytesIn(record.Cluster) + int64(change.New.Size()-change.Old.Size()); bytes == 0 {
+		s.bytes.Delete(record.Cluster)
+	} else {
+		s.bytes.Set(record.Cluster, bytes)
+	}
+}
+
+// together does both of the later parts: side by side if there are many changes, as when a server starts.
+func together(changes int, first, second func()) {
+	const many = 128
+	var beside sync.WaitGroup
+	if changes < many {
+		second()
+	} else {
+		beside.Go(second)
+	}
+	first()
+	beside.Wait()
 }
 
 // Source gives the snapshot to read: a [Store] its latest, a [Pin] that of its request, and a Snapshot itself.

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
@@ -158,9 +159,17 @@ func (h *Handler) closers(ctx context.Context) (keys []string) {
 
 // recheck lets a watch go on for as long as the same request would be served in the same way.
 func (h *Handler) recheck(ctx context.Context, info *request.RequestInfo, resource *apiset.Resource, before objectstore.Subset) func() error {
+	var passedVersion int
+	var passedAt time.Time
+	service := tenancy.AddressFrom(ctx).Service
+	byDirectory := service == tenancy.WorkspaceService || service == tenancy.ExportService
 	return func() error {
 		if err := authz.Recheck(ctx); err != nil {
 			return err
+		}
+		version := h.Directory.Version()
+		if byDirectory && version == passedVersion && time.Since(passedAt) < time.Second { // after which a webhook may have changed its mind
+			return nil
 		}
 		at := h.find(ctx, tenancy.AddressFrom(ctx))
 		if err := enter(ctx, at); err != nil {
@@ -174,6 +183,7 @@ func (h *Handler) recheck(ctx context.Context, info *request.RequestInfo, resour
 			resource.Definition != nil && resource.Definition.Hash != current.Definition.Hash {
 			return apierrors.NewResourceExpired("the workspace, the resource's schema or its catalogue has been replaced; list again")
 		}
+		passedVersion, passedAt = version, time.Now()
 		return nil
 	}
 }

@@ -12,7 +12,11 @@ import (
 
 func withGrownStack(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		stack.Grow()
+		if r.Method == http.MethodGet && r.URL.RawQuery == "" { // a plain get stays on this goroutine
+			stack.GrowDeep()
+		} else {
+			stack.Grow()
+		}
 		next.ServeHTTP(w, r)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
@@ -25,6 +27,8 @@ const sumDelay = time.Second
 type Runner struct {
 	// OnlyStatus, if set, picks the changes for which nothing awaits. It must be set before Run.
 	OnlyStatus func(*storage.Change) bool
+	// CaughtUp, likewise, is called once in each Run, when the keys that were there at its start are nearly all done.
+	CaughtUp func()
 
 	store *storage.Store
 	// logger returns one that names the workspace and object at a key.
@@ -56,13 +60,21 @@ func (r *Runner) Run(ctx context.Context, controllers ...Controller) {
 	defer r.leading.Set(0)
 	defer r.queued.Reset()
 	var workers sync.WaitGroup
+	var queues []*turns
 	for _, c := range controllers {
 		l := r.newLoop(c)
+		queues = append(queues, l.turns)
 		defer r.store.Observe(c.Prefix, l.observe)()
 		context.AfterFunc(ctx, l.queue.ShutDown)
 		for range max(c.Workers, 1) {
 			workers.Go(func() { l.work(ctx) })
 		}
+	}
+	if r.CaughtUp != nil && wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
+		queues = slices.DeleteFunc(queues, (*turns).isShort)
+		return len(queues) == 0, nil
+	}) == nil {
+		r.CaughtUp()
 	}
 	workers.Wait()
 }
@@ -71,6 +83,7 @@ type loop struct {
 	Controller
 	onlyStatus func(*storage.Change) bool
 	queue      workqueue.TypedRateLimitingInterface[string]
+	turns      *turns
 	logger     func(key string) klog.Logger
 	failures   prometheus.Counter
 	durations  prometheus.Observer
@@ -87,11 +100,13 @@ func (r *Runner) newLoop(c Controller) *loop {
 			return r.store.Snapshot().Index().Tenant(cluster)
 		}
 	}
-	delayed := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[string]{Queue: newTurns(lanes, holderOf, r.queued.WithLabelValues(c.Name))})
+	turns := newTurns(lanes, holderOf, r.queued.WithLabelValues(c.Name))
+	delayed := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[string]{Queue: turns})
 	// Each key backs off by itself. The default also has one rate for all, which a tenant's failures would use up.
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](5*time.Millisecond, 15*time.Minute)
 	return &loop{
 		Controller: c,
+		turns:      turns,
 		onlyStatus: r.OnlyStatus,
 		logger:     r.logger,
 		failures:   r.failures.WithLabelValues(c.Name),

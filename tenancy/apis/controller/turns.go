@@ -17,6 +17,8 @@ import (
 // turnTime is how long a Reconcile may go on writing before others get a turn.
 const turnTime = 250 * time.Millisecond
 
+const manyKeys = 1000
+
 // turns is a queue of keys in which workspaces take turns. Each has a few
 // lanes, which wait in the embedded queue, and that gives a lane to one worker
 // at a time. A key is always in the same lane, so no two workers have it at once.
@@ -33,6 +35,7 @@ type turns struct {
 	waiting map[string]bool
 	// laneOf remembers the lane of a key that waits or is in hand, as its holder can change meanwhile.
 	laneOf map[string]*lane
+	grown  bool
 }
 
 type lane struct {
@@ -58,6 +61,7 @@ func (t *turns) Add(key string) {
 		t.laneOf[key] = &lane{name: t.holderOf(storage.PlaceOf(key).Cluster).String() + "/" + strconv.FormatUint(maphash.String(t.seed, key)%t.lanesEach, 10)}
 	}
 	t.laneOf[key].users++
+	t.grown = t.grown || len(t.laneOf) > manyKeys
 	lane := t.laneOf[key].name
 	// A lane that has keys is queued already, or is about to be by Get.
 	if t.waiting[key], t.lanes[lane] = true, append(t.lanes[lane], key); len(t.lanes[lane]) == 1 {
@@ -85,11 +89,20 @@ func (t *turns) Get() (key string, stopped bool) {
 func (t *turns) Done(key string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	lane := t.laneOf[key]
-	if lane.users--; lane.users == 0 {
+	used := t.laneOf[key]
+	if used.users--; used.users == 0 {
 		delete(t.laneOf, key)
 	}
-	t.TypedInterface.Done(lane.name)
+	if len(t.laneOf) == 0 && t.grown { // a map never shrinks, and a start fills these with every key
+		t.lanes, t.waiting, t.laneOf, t.grown = map[string][]string{}, map[string]bool{}, map[string]*lane{}, false
+	}
+	t.TypedInterface.Done(used.name)
+}
+
+func (t *turns) isShort() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return !t.grown || len(t.laneOf) < manyKeys/10
 }
 
 // turn is one call of Reconcile.

@@ -56,7 +56,10 @@ func (b Body) Read(r *http.Request) ([]byte, error) {
 		return nil, status.New(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType,
 			"this kind has no protobuf form; send it as %s or %s", runtime.ContentTypeJSON, runtime.ContentTypeYAML)
 	}
-	content, err := io.ReadAll(io.LimitReader(transform.NewReader(r.Body, unicode.BOMOverride(transform.Nop)), MaxBodyBytes+1))
+	content, err := io.ReadAll(io.LimitReader(r.Body, MaxBodyBytes+1))
+	if err == nil && len(content) <= MaxBodyBytes {
+		content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	}
 	if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		return nil, refusal
 	}

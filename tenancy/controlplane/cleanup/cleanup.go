@@ -90,7 +90,12 @@ func emptying[T storage.Object](c *Cleaner, table storage.Table[T],
 			return nil
 		})
 	}
-	return controller.Controller{Name: "deleting " + table.Resource().String(), Prefix: string(table.Collection), Workers: 8, Reconcile: reconcile}
+	return controller.Controller{
+		Name: "deleting " + table.Resource().String(), Prefix: string(table.Collection), Workers: 8, Reconcile: reconcile,
+		Wants: func(change *storage.Change) bool {
+			return change.New.MayHold(storage.Deletion) || change.Old.MayHold(storage.Deletion)
+		},
+	}
 }
 
 func reportContent(container conditions.Setter, condition conditionsv1alpha1.ConditionType, left remainder) {

@@ -57,22 +57,16 @@ func (*index) First() []string {
 	return []string{kcpapi.SchemaCopies, string(storage.LogicalClusters.Collection)}
 }
 
-func (x *index) With(changes []*storage.Change) storage.Index {
-	next := x
-	edit := func() *index {
-		if next == x {
-			next = x.fork()
-		}
-		return next
-	}
+func (x *index) Take(changes []*storage.Change) {
 	for _, change := range changes {
 		// A copy never changes, though it can be encrypted anew.
 		if uid, ok := strings.CutPrefix(change.Record().Key, kcpapi.SchemaCopies); ok && (change.New == nil || x.schema(types.UID(uid)) == nil) {
-			edit().schemas.Delete(types.UID(uid))
+			x.schemas.Delete(types.UID(uid))
+			x.changed()
 			contain(change, func() error {
 				copied, err := readCopy(types.UID(uid), change.New)
 				if copied != nil {
-					next.schemas.Set(copied.UID, copied)
+					x.schemas.Set(copied.UID, copied)
 				}
 				return err
 			})
@@ -86,22 +80,25 @@ func (x *index) With(changes []*storage.Change) storage.Index {
 			continue
 		}
 		if drafts[place.Cluster] == nil {
-			set(&drafts, place.Cluster, edit().draft(place.Cluster))
+			set(&drafts, place.Cluster, x.draft(place.Cluster))
 		}
 		contain(change, func() error { return read(drafts[place.Cluster], place.Name, change.New) })
 	}
 	for id, changed := range drafts {
-		next.replace(x.cluster(id), changed.finish(x.server.apis))
-	}
-	if next == x { // as for most writes
-		next = new(*x)
-		next.totals = x.totals.Copy()
+		x.replace(x.cluster(id), changed.finish(x.server.apis))
+		x.changed()
 	}
 	for _, change := range changes {
 		record := change.Record()
-		next.addUp(record.Cluster, treeapi.Growth(record.Key, change.Old.Size(), change.New.Size()))
+		x.addUp(record.Cluster, treeapi.Growth(record.Key, change.Old.Size(), change.New.Size()))
 	}
-	return next
+}
+
+// changed gives the index a version that no other has had, and returns it.
+func (x *index) changed() int {
+	x.server.version++
+	x.version = x.server.version
+	return x.version
 }
 
 // contain keeps one stored value from stopping the index, which would stop the server at every start.
@@ -168,8 +165,7 @@ func (d *draft) readLogicalCluster(_ string, record *storage.Record) error {
 }
 
 func (d *draft) readPolicy(string, *storage.Record) error {
-	d.index.server.policyVersion++
-	d.PolicyVersion = d.index.server.policyVersion
+	d.PolicyVersion = d.index.changed()
 	return nil
 }
 

@@ -30,8 +30,8 @@ type server struct {
 	builtin *apiset.Set
 	// apis returns builtin, for all the workspaces that serve nothing else.
 	apis func() *apiset.Set
-	// policyVersion is not part of the index, so that none is used again after a reload.
-	policyVersion int
+	// version is not part of the index, so that none is used again after a reload.
+	version int
 }
 
 // New returns a Directory that can be read once it has been given [Directory.Follow] and [Directory.Serve].
@@ -57,6 +57,9 @@ func (d *Directory) At(source storage.Source) *Directory { return &Directory{sou
 func (d *Directory) Snapshot() *storage.Snapshot { return d.source.Snapshot() }
 
 func (d *Directory) index() *index { return d.Snapshot().Index().(*index) }
+
+// Version changes whenever a workspace, what it serves or its RBAC does.
+func (d *Directory) Version() int { return d.index().version }
 
 // Builtin returns what every workspace serves.
 func (d *Directory) Builtin() *apiset.Set { return d.server.builtin }

@@ -16,6 +16,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
+	"github.com/warren-gateway/warren/tenancy/storage"
 )
 
 // IdentitySinceAnnotation holds the moment at which an export got its identity. Only the server writes it.
@@ -23,7 +24,9 @@ const IdentitySinceAnnotation = "apis.warren.dev/identity-since"
 
 // index is the [storage.Index]. Its trees share their nodes with those of the index before.
 type index struct {
-	server   *server
+	server *server
+	// version changes with all but the totals.
+	version  int
 	clusters *btree.Map[logicalcluster.Name, *Cluster]
 	children *btree.Map[string, *Cluster]
 	schemas  *btree.Map[types.UID, *Schema]
@@ -53,9 +56,9 @@ func newIndex(shared *server) *index {
 	}
 }
 
-func (x *index) fork() *index {
+func (x *index) Fork() storage.Index {
 	return &index{
-		server: x.server, clusters: x.clusters.Copy(), children: x.children.Copy(), schemas: x.schemas.Copy(), uses: x.uses.Copy(), offers: x.offers.Copy(),
+		server: x.server, version: x.version, clusters: x.clusters.Copy(), children: x.children.Copy(), schemas: x.schemas.Copy(), uses: x.uses.Copy(), offers: x.offers.Copy(),
 		totals: x.totals.Copy(), quotas: x.quotas.Copy(), mentions: x.mentions.fork(),
 	}
 }

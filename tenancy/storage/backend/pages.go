@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"sync"
 	"time"
 )
 
@@ -37,6 +38,35 @@ func Pages(ctx context.Context, database Backend, query Query) iter.Seq2[Page, e
 			}
 			query.Start, query.Revision = page.Entries[len(page.Entries)-1].Key+"\x00", page.Revision
 			query.Limit = max(min(4*query.Limit, maxPageKeys, pageBytes*len(page.Entries)/size), 1)
+		}
+	}
+}
+
+// Ahead reads the next of some batches while the caller is busy with the last.
+func Ahead[T any](batches iter.Seq2[T, error]) iter.Seq2[T, error] {
+	type read struct {
+		batch T
+		err   error
+	}
+	return func(yield func(T, error) bool) {
+		reads, stop := make(chan read), make(chan struct{})
+		var reader sync.WaitGroup
+		defer reader.Wait()
+		defer close(stop)
+		reader.Go(func() {
+			defer close(reads)
+			for batch, err := range batches {
+				select {
+				case reads <- read{batch, err}:
+				case <-stop:
+					return
+				}
+			}
+		})
+		for next := range reads {
+			if !yield(next.batch, next.err) {
+				return
+			}
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"iter"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -79,16 +80,14 @@ func (e *Embedded) Latest(context.Context) (int64, error) {
 
 // Follow is as in [backend.Backend].
 func (e *Embedded) Follow(ctx context.Context, after int64, apply func([]backend.Revision) error) error {
-	for latest := e.member.Server.KV().Rev(); after < latest; {
-		last := min(after+revisionsAtOnce, latest)
-		revisions, err := e.revisions(after, last)
+	for revisions, err := range backend.Ahead(e.past(after)) {
 		if err = cmp.Or(err, ctx.Err()); err == nil {
-			err = apply(append(revisions, backend.Revision{Number: last}))
+			err = apply(revisions)
 		}
 		if err != nil {
 			return err
 		}
-		after = last
+		after = revisions[len(revisions)-1].Number
 	}
 	stream := e.member.Server.Watchable().NewWatchStream()
 	defer stream.Close()
@@ -118,6 +117,29 @@ func (e *Embedded) Follow(ctx context.Context, after int64, apply func([]backend
 
 // Hurry does nothing, as no other program writes here.
 func (*Embedded) Hurry(context.Context) {}
+
+// past yields the revisions from after one to the latest, in batches of about a page. The last of each may be empty.
+func (e *Embedded) past(after int64) iter.Seq2[[]backend.Revision, error] {
+	return func(yield func([]backend.Revision, error) bool) {
+		var batch []backend.Revision
+		var size int
+		for latest := e.member.Server.KV().Rev(); after < latest; {
+			last := min(after+revisionsAtOnce, latest)
+			revisions, err := e.revisions(after, last)
+			for _, revision := range revisions {
+				for _, entry := range revision.Entries {
+					size += len(entry.Key) + len(entry.Value)
+				}
+			}
+			if batch, after = append(batch, revisions...), last; err != nil || size >= pageBytes || last == latest {
+				if !yield(append(batch, backend.Revision{Number: last}), err) || err != nil {
+					return
+				}
+				batch, size = nil, 0
+			}
+		}
+	}
+}
 
 // revisions returns those after one, up to and with the last.
 func (e *Embedded) revisions(after, last int64) (revisions []backend.Revision, err error) {
