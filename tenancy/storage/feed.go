@@ -31,7 +31,8 @@ type Feed struct {
 	prefixes []string
 	ready    chan struct{}
 	// after is the revision up to which all has been read.
-	after int64
+	after     int64
+	followers int
 	// behind is set if a change may be unread, and clean is then the last revision before it. The feeds' lock guards both.
 	behind bool
 	clean  int64
@@ -134,6 +135,9 @@ func (s *Store) Subscribe(after int64, wanted Subscription) *Feed {
 // Ready receives when [Feed.Next] may have something new.
 func (f *Feed) Ready() <-chan struct{} { return f.ready }
 
+// Followers is how many feeds had the very same keys at the last [Feed.Next].
+func (f *Feed) Followers() int { return f.followers }
+
 // Next returns some unread changes, in order, and never blocks. If they are the last, complete is
 // a revision up to which nothing is unread; otherwise it is zero. It fails with a 410 if a change
 // that it would have returned may be gone. Only one goroutine may call it.
@@ -143,7 +147,7 @@ func (f *Feed) Next() (changes []*Change, complete int64, err error) {
 	if !f.behind {
 		f.clean = all.through
 	}
-	f.behind, f.after = false, max(f.after, f.clean)
+	f.behind, f.after, f.followers = false, max(f.after, f.clean), len(all.byPrefix[f.Keys])
 	all.mu.Unlock()
 
 	snapshot := f.store.Snapshot()

@@ -25,6 +25,8 @@ const (
 	bookmarkInterval = time.Minute
 	// lastBookmarkLead is how long before its deadline a watch says where to resume.
 	lastBookmarkLead = 2 * time.Second
+	// A watch that is one of a crowd rests after it has sent, so that what follows goes out together. Each sending costs more than its events.
+	crowd, restTime = 32, 10 * time.Millisecond
 )
 
 type watcher struct {
@@ -136,6 +138,7 @@ func (w *watcher) follow(ctx context.Context, feed *storage.Feed) error {
 				return ended
 			}
 		}
+		rests := len(changes) > 0 && feed.Followers() >= crowd
 		for len(changes) > 0 {
 			n := 1
 			for n < len(changes) && changes[n].Revision == changes[0].Revision {
@@ -164,6 +167,9 @@ func (w *watcher) follow(ctx context.Context, feed *storage.Feed) error {
 			}
 		}
 		flowcontrol.WatchInitialized(ctx) // it has caught up, which ends its turn in the fair queue
+		if rests {
+			time.Sleep(restTime)
+		}
 		timer.Reset(min(recheckInterval, time.Until(bookmarkDue)))
 		select {
 		case <-feed.Ready():

@@ -81,13 +81,13 @@ func (e *Embedded) Latest(context.Context) (int64, error) {
 // Follow is as in [backend.Backend].
 func (e *Embedded) Follow(ctx context.Context, after int64, apply func([]backend.Revision) error) error {
 	for revisions, err := range backend.Ahead(e.past(after)) {
+		after = revisions[len(revisions)-1].Number // which apply may change
 		if err = cmp.Or(err, ctx.Err()); err == nil {
 			err = apply(revisions)
 		}
 		if err != nil {
 			return err
 		}
-		after = revisions[len(revisions)-1].Number
 	}
 	stream := e.member.Server.Watchable().NewWatchStream()
 	defer stream.Close()
