@@ -8,7 +8,7 @@ KUBECTLS := bin/kubectl bin/kubectl-1.23
 COMPAT_KUBECTLS := $(KUBECTLS) bin/kubectl-1.27.1
 PACKAGES = $(filter-out %/test/compat %/test/install,$(shell go list ./...))
 
-RACE_E2E := Deletion|Garbage|Quota|Limit|Totals|Unreadable|Watch|Model|Mount|Tree|Move|Rotate|Action|Catalogue|Migration|Canary
+RACE_E2E := Deletion|Garbage|Quota|Limit|Totals|Unreadable|Watch|Model|Mount|Tree|Move|Rotate|Action|Catalogue|Migration|Canary|Issuer|Kept
 
 # What dist builds, and where: make dist PLATFORMS=linux/arm64 VERSION=v1.2.3
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64

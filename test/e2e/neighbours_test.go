@@ -1,16 +1,12 @@
 package e2e
 
 import (
-	"encoding/json"
-	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
@@ -78,18 +74,10 @@ func TestAConfigurationOpensOnlyThePathsThatItLists(t *testing.T) {
 
 func TestOIDCFlags(t *testing.T) {
 	t.Parallel()
-	key := signinKey()
-	issuer := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		_, _ = fmt.Fprintf(w, `{"issuer":"https://%s","jwks_uri":"https://%[1]s/keys","keys":[%s]}`, r.Host, authnMust(json.Marshal(jose.JSONWebKey{Key: key.Public()})))
-	}))
-	t.Cleanup(issuer.Close)
+	issuer := newTestIssuer(t)
 	_, admin := testserver.StartProcess(t, t.TempDir(), "--oidc-issuer-url="+issuer.URL, "--oidc-client-id=warren", "--oidc-signing-algs=ES256", "--oidc-required-claim=jti=ours",
 		"--oidc-ca-file="+authnFile(t, string(authnMust(cert.EncodeCertificates(issuer.Certificate())))))
-	sign := func(id string) string {
-		claims := jwt.Claims{Issuer: issuer.URL, Audience: jwt.Audience{"warren"}, Subject: "ann", ID: id, Expiry: jwt.NewNumericDate(time.Now().Add(time.Hour))}
-		return authnMust(jwt.Signed(authnMust(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES256, Key: key}, nil))).Claims(claims).Serialize())
-	}
+	sign := func(id string) string { return issuer.sign(issuer.key.Load(), map[string]any{"jti": id}) }
 	admin.Root().WithToken(sign("ours")).Await(t, "/api", http.StatusOK)
 	apiEqual(t, "the user", saReview(t, admin.Root(), sign("ours")).User.Username, issuer.URL+"#ann")
 	saExpect(t, admin.Root(), "without the required claim", sign("theirs"), false)

@@ -106,30 +106,25 @@ func (k *keyring) accept(public crypto.PublicKey) (jose.JSONWebKey, error) {
 // ensureGeneratedKey signs with the generated key unless a file has one. Its
 // tokens stay valid after a move to a file, until it is deleted.
 func (i *Issuer) ensureGeneratedKey(ctx context.Context) error {
-	needed := i.keys.signer == nil
-	_, err := i.store.Do(ctx, func(txn *storage.Txn) error {
-		if i.options.ServiceAccountDeleteGeneratedKey {
-			txn.Delete(generatedKey)
+	if i.options.ServiceAccountDeleteGeneratedKey {
+		if _, err := i.store.Do(ctx, func(txn *storage.Txn) error { txn.Delete(generatedKey); return nil }); err != nil {
+			return err
 		}
-		if !needed || txn.Get(generatedKey) != nil {
-			return nil
-		}
-		pem, err := keyutil.MakeEllipticPrivateKeyPEM()
+	}
+	if i.keys.signer == nil {
+		pem, err := i.store.Ensure(ctx, generatedKey, keyutil.MakeEllipticPrivateKeyPEM)
 		if err != nil {
 			return err
 		}
-		return txn.Put(generatedKey, pem, 0)
-	})
-	record := i.store.Get(generatedKey)
-	if err != nil || record == nil {
-		return err
-	}
-	switch pem, err := record.Value(); {
-	case err != nil:
-		return err
-	case needed:
 		return i.keys.signWith(pem)
-	default:
-		return i.keys.acceptAll(pem)
 	}
+	record := i.store.Get(generatedKey)
+	if record == nil {
+		return nil
+	}
+	pem, err := record.Value()
+	if err != nil {
+		return err
+	}
+	return i.keys.acceptAll(pem)
 }

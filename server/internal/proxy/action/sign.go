@@ -66,16 +66,7 @@ func (a *Actions) sign(ctx context.Context, export tenancy.ExportID, caller user
 
 // key is made on first use, and all replicas share it.
 func (a *Actions) key(ctx context.Context) (none jose.JSONWebKey, _ error) {
-	if _, err := a.store.Do(ctx, func(txn *storage.Txn) error {
-		if txn.Get(signingKey) != nil {
-			return nil
-		}
-		pem, err := keyutil.MakeEllipticPrivateKeyPEM()
-		if err != nil {
-			return err
-		}
-		return txn.Put(signingKey, pem, 0)
-	}); err != nil {
+	if _, err := a.store.Ensure(ctx, signingKey, keyutil.MakeEllipticPrivateKeyPEM); err != nil {
 		return none, err
 	}
 	record := a.store.Get(signingKey)
