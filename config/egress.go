@@ -30,13 +30,13 @@ type Proxy struct {
 func (e *Egress) flags() *pflag.FlagSet {
 	flags := newFlagSet("Egress")
 	flags.StringSliceVar(&e.EgressAllow, "egress-allow", nil,
-		"`CIDRs` that tenants' services, mounts and webhooks may reach although they are not public, such as 10.0.0.0/8")
+		"`CIDRs` that tenants' services, mounts, actions, webhooks and issuers may reach although they are not public, such as 10.0.0.0/8")
 	flags.BoolVar(&e.ProxyAllowExternalRedirects, "proxy-allow-external-redirects", false,
-		"let services and mounts redirect to any URL, where kubectl then sends its token")
+		"let services, mounts and actions redirect to any URL, where kubectl then sends its token")
 	flags.BoolVar(&e.ProxyAllowCookies, "proxy-allow-cookies", false,
-		"let services and mounts read and set the cookies of this server's host")
+		"let services, mounts and actions read and set the cookies of this server's host")
 	flags.BoolVar(&e.ProxyAllowSameOrigin, "proxy-allow-same-origin", false,
-		"let the pages of services and mounts run scripts as this server's origin, and set headers that bind it")
+		"let the pages of services, mounts and actions run scripts as this server's origin, and set headers that bind it")
 	return flags
 }
 

@@ -2,7 +2,7 @@ package config
 
 import "github.com/spf13/pflag"
 
-// Encryption says what is encrypted before it reaches etcd.
+// Encryption says what is encrypted before it reaches the database.
 type Encryption struct {
 	// EncryptionProviderConfig is an EncryptionConfiguration file, read once at the start.
 	EncryptionProviderConfig string
@@ -11,7 +11,7 @@ type Encryption struct {
 func (e *Encryption) flags() *pflag.FlagSet {
 	flags := newFlagSet("Encryption")
 	flags.StringVar(&e.EncryptionProviderConfig, "encryption-provider-config", "",
-		"EncryptionConfiguration `file` that says which resources to encrypt in etcd, and with which keys")
+		"EncryptionConfiguration `file` that says which resources to encrypt in the database, and with which keys")
 	return flags
 }
 

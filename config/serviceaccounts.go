@@ -22,7 +22,7 @@ const (
 // ServiceAccounts says how the tokens of service accounts are signed and checked.
 type ServiceAccounts struct {
 	// ServiceAccountSigningKeyFile signs new tokens. Without it the server
-	// generates a key and keeps it in etcd.
+	// generates a key and keeps it in the database.
 	ServiceAccountSigningKeyFile string
 	// ServiceAccountKeyFiles hold further keys whose tokens are accepted.
 	ServiceAccountKeyFiles []string
@@ -45,7 +45,7 @@ type ServiceAccounts struct {
 func (s *ServiceAccounts) flags() *pflag.FlagSet {
 	flags := newFlagSet("Service account")
 	flags.StringVar(&s.ServiceAccountSigningKeyFile, "service-account-signing-key-file", "",
-		"PEM `file` of the RSA or ECDSA key that signs service account tokens (default: a generated key, kept in etcd)")
+		"PEM `file` of the RSA or ECDSA key that signs service account tokens (default: a generated key, kept in the database)")
 	flags.StringVar(&s.ServiceAccountSigningKeyFile, "service-account-private-key-file", "",
 		"another name for --service-account-signing-key-file, with the same `file`")
 	flags.StringArrayVar(&s.ServiceAccountKeyFiles, "service-account-key-file", nil,

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -171,19 +172,22 @@ func (b *bench) manySchemas(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
-	inTurn := func(n int) contender {
+	inTurn := func(n int, accept string) contender {
 		var asked atomic.Int64
 		return contender{fmt.Sprint("get with ", n, " CRDs"), s, func(int) request {
-			return get(machines.path(s.idlePrefix(int(asked.Add(1))%n), "default") + "/object-0")
+			return request{method: http.MethodGet, path: machines.path(s.idlePrefix(int(asked.Add(1))%n), "default") + "/object-0", accept: accept}
 		}}
 	}
-	round := inTurn(all)
+	round := inTurn(all, "")
 	if err := each(ctx, all, func(ctx context.Context, i int) error { return s.user.send(ctx, round.work(i)) }); err != nil {
 		return err
 	}
-	cost, base, err := b.compare(ctx, round, inTurn(few))
-	if err == nil {
-		within(&b.report, fmt.Sprintf("a get with %s distinct CRDs of 13 KB used in turn, against %s: CPU", count(all), count(few)), cost, base, 2)
+	for _, form := range []struct{ name, accept string }{{"a repeated get", ""}, {"a get as a table, which needs the compiled schema,", tableType}} {
+		cost, base, err := b.compare(ctx, inTurn(all, form.accept), inTurn(few, form.accept))
+		if err != nil {
+			return err
+		}
+		within(&b.report, fmt.Sprintf("%s with %s distinct CRDs of 13 KB used in turn, against %s: CPU", form.name, count(all), count(few)), cost, base, 2)
 	}
-	return err
+	return nil
 }

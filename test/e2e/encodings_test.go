@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"reflect"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -29,22 +30,29 @@ var keptForms = []string{
 	"application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1", "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
 }
 
+// choices name a table, but do not all get one.
+var choices = []string{
+	keptForms[2] + "," + keptForms[3] + "," + keptForms[0], keptForms[0] + "," + keptForms[2], keptForms[1] + "," + keptForms[2], keptForms[5] + "," + keptForms[2],
+	keptForms[1] + ";as=Table;v=v1;g=meta.k8s.io," + keptForms[1], keptForms[0] + ";as=Table," + keptForms[0],
+}
+
 // expectSameAnswers reads a path in each form: the ordinary way, and then twice the fast way, so that the second finds its encodings kept. It returns the JSON.
-func expectSameAnswers(t *testing.T, at *testserver.Client, path string) (plain *testserver.Response) {
+func expectSameAnswers(t *testing.T, at *testserver.Client, path string, more ...string) (plain *testserver.Response) {
 	t.Helper()
-	for _, form := range keptForms {
+	for _, form := range slices.Concat(keptForms, more) {
 		var ordinary *testserver.Response
 		var differences []string
+		slow := at.WithHeader("Accept", strings.ReplaceAll(form, ",", ordinarily+",")+ordinarily)
 		// A controller's write in between would change a list's resource version, and a second that ends a table's ages. Only such a round is void.
 		testserver.Eventually(t, "nothing changes for a moment", func() error {
-			ordinary, differences = at.WithHeader("Accept", form+ordinarily).Get(t, path), nil
+			ordinary, differences = slow.Get(t, path), nil
 			for range 2 {
 				fast := at.WithHeader("Accept", form).Get(t, path)
 				if fast.Code != ordinary.Code || !bytes.Equal(fast.Body, ordinary.Body) || fast.Header.Get("Content-Type") != ordinary.Header.Get("Content-Type") {
 					differences = append(differences, fast.String())
 				}
 			}
-			if again := at.WithHeader("Accept", form+ordinarily).Get(t, path); !bytes.Equal(again.Body, ordinary.Body) {
+			if again := slow.Get(t, path); !bytes.Equal(again.Body, ordinary.Body) {
 				return fmt.Errorf("%v has become %v", ordinary, again)
 			}
 			return nil
@@ -103,7 +111,7 @@ func TestKeptEncodingsGiveTheOrdinaryAnswer(t *testing.T) {
 					expectSameAnswers(t, at, collection+rest)
 				}
 			}
-			first := expectSameAnswers(t, consumer.Client, collection+"?limit=2")
+			first := expectSameAnswers(t, consumer.Client, collection+"?limit=2", choices...)
 			consumer.Do(t, http.MethodPatch, collection+"/red", `{"metadata":{"labels":{"state":"new"}}}`).Expect(t, http.StatusOK)
 			marketExpect(t, expectSameAnswers(t, consumer.Client, collection+"/red"), "new", "metadata", "labels", "state")
 			past := expectSameAnswers(t, consumer.Client, collection+"?limit=2&continue="+first.Field(t, "metadata", "continue")).Items(t)
@@ -173,7 +181,7 @@ func TestAStoredVersionIsReadAsAnyOtherIs(t *testing.T) {
 	}
 	compare := func() {
 		t.Helper()
-		stored, converted := expectSameAnswers(t, home.Client, twins).Items(t), home.Get(t, "/apis/twin.dev/v2/twins").Items(t)
+		stored, converted := expectSameAnswers(t, home.Client, twins, choices...).Items(t), home.Get(t, "/apis/twin.dev/v2/twins").Items(t)
 		apiEqual(t, "objects", len(stored), 6)
 		for i := range converted {
 			if converted[i].SetAPIVersion("twin.dev/v1"); !reflect.DeepEqual(stored[i], converted[i]) {
@@ -210,5 +218,74 @@ func TestAKeptObjectOfADeprecatedVersionKeepsItsWarning(t *testing.T) {
 	for range 2 {
 		rolloutUnwarned(t, home.Get(t, "/apis/twin.dev/v1/twins/one"))
 		kcpWarned(t, home.Get(t, "/apis/twin.dev/v2/twins/one"), "deprecated")
+	}
+}
+
+func TestAKeptObjectKeepsItsWarningWhileItsConsumerLeaves(t *testing.T) {
+	t.Parallel()
+	provider := shared.Server(t).NewTenant(t)
+	provider.Create(t, marketSchemas, testserver.YAML(strings.Replace(string(marketWidget.schema("apis.kcp.io/v1alpha1")), "served: true", "served: true\n    deprecated: true\n    deprecationWarning: old", 1)))
+	consumer := newMarket(t, provider, "widgets", marketWidget).consumer(t, "consumer")
+	consumer.Create(t, marketWidgets, marketObject("market.dev/v1", "Widget", "held, finalizers: [market.dev/hold]", ""))
+	accessDelete(t, consumer.Client, marketBindings+"/widgets")
+	for range 4 {
+		kcpWarned(t, consumer.Get(t, marketWidgets+"/held"), "old")
+	}
+}
+
+func TestKeptLabelsAndFieldsFollowTheObjectAndItsSchema(t *testing.T) {
+	t.Parallel()
+	home := shared.Server(t).NewTenant(t)
+	home.Create(t, marketCRDs, marketWidget.crd())
+	home.Create(t, marketWidgets, marketWidget.object("one", "red"))
+	home.Create(t, marketWidgets, marketWidget.object("two", "blue"))
+	home.Create(t, marketWidgets, marketObject("market.dev/v1", "Widget", "bare", ""))
+	picks := func(selector string, names ...string) {
+		t.Helper()
+		for i := range names {
+			names[i] = home.ID + "/" + names[i]
+		}
+		for range 2 {
+			marketExpectList(t, home.Client, marketWidgets+"?"+selector, names...)
+		}
+	}
+	const byLabel, byField = "labelSelector=colour%3Dred", "fieldSelector=spec.colour%3Dred"
+	picks(byLabel, "one")
+	picks(byField, "one")
+	picks("labelSelector=!colour", "bare")
+
+	home.Do(t, http.MethodPatch, marketWidgets+"/one", `{"metadata":{"labels":{"colour":"green"}}}`).Expect(t, http.StatusOK)
+	home.Do(t, http.MethodPatch, marketWidgets+"/two", `{"metadata":{"labels":{"colour":"red"}},"spec":{"colour":"red"}}`).Expect(t, http.StatusOK)
+	picks(byLabel, "two")
+	picks(byField, "one", "two")
+
+	home.WithHeader("Content-Type", "application/json-patch+json").Do(t, http.MethodPatch, marketCRDs+"/widgets.market.dev",
+		`[{"op":"add","path":"/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/colour/default","value":"red"}]`).Expect(t, http.StatusOK)
+	picks(byField, "bare", "one", "two")
+	picks(byField+"&"+byLabel, "two")
+}
+
+// A crowd's watches rest between batches, and skip the gate while nothing that it reads has changed.
+func TestACrowdOfWatchesMissesNothingAndEndsWithItsGrant(t *testing.T) {
+	t.Parallel()
+	home := accessConsumer(t, accessProvider(t, shared.Server(t), ""))
+	accessGrant(t, home, "alice", accessEntry)
+	grant := accessGrant(t, home, "alice", accessRule("list, watch", "", "configmaps"))
+	var watches []*testserver.Watch
+	for range 40 {
+		watches = append(watches, accessWatch(t, home.As("alice"), accessMaps))
+	}
+	var want []string
+	for i := range 20 {
+		home.CreateConfigMap(t, fmt.Sprint("map-", i))
+		want = append(want, fmt.Sprint("ADDED map-", i))
+	}
+	for _, watch := range watches {
+		apiEvents(t, watch, want...)
+	}
+	accessDelete(t, home.Client, grant)
+	home.CreateConfigMap(t, "later")
+	for _, watch := range watches {
+		accessExpired(t, "revoking the grant", watch)
 	}
 }

@@ -22,7 +22,7 @@ func withGrownStack(next http.Handler) http.Handler {
 }
 
 // withTimeout answers for a handler that is still busy at the request's deadline, and so runs that in another goroutine.
-// A plain get can do without: all that it may wait for gives up sooner than the minute that it has.
+// A plain get can do without: all that it may wait for gives up by that deadline.
 func withTimeout(next http.Handler) http.Handler {
 	timed := serverfilters.WithTimeoutForNonLongRunningRequests(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		stack.GrowDeep()

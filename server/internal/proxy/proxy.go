@@ -120,6 +120,9 @@ func whyEnded(ctx context.Context) error {
 	if errors.Is(cause, http.ErrServerClosed) {
 		return apierrors.NewServiceUnavailable("the server is shutting down")
 	}
+	if errors.Is(cause, context.DeadlineExceeded) {
+		return apierrors.NewTimeoutError("no answer came in the request's time", 0)
+	}
 	if refusal, ok := errors.AsType[*apierrors.StatusError](cause); ok {
 		return refusal
 	}

@@ -44,7 +44,7 @@ func Around(next http.Handler, asStored bool) http.Handler {
 		case !reads || audit.AuditContextFrom(ctx).GetEventLevel() == auditapi.LevelRequestResponse:
 			next.ServeHTTP(w, r)
 		default:
-			a.form, a.table = formOf(r, info, asStored), strings.Contains(r.Header.Get("Accept"), "as=Table")
+			a.form, a.mayBeTable = formOf(r, info, asStored), strings.Contains(r.Header.Get("Accept"), "as=Table")
 			if next.ServeHTTP(a, r.WithContext(context.WithValue(ctx, answerKey{}, a))); a.held {
 				a.send(next, r)
 			}
@@ -104,8 +104,9 @@ type answer struct {
 	http.ResponseWriter
 	verb string
 	// form is from formOf.
-	form  string
-	table bool
+	form string
+	// mayBeTable says that Accept names a table, if only as a second choice. The frame tells what was chosen.
+	mayBeTable bool
 
 	storage *Storage
 	// first is at hand, and rest is read as it is sent.
@@ -120,7 +121,7 @@ func (a *answer) wantsJSON() bool { return a != nil && a.form == plainJSON }
 
 // formIn reports whether a Storage keeps the answer's items, and as what. A webhook may convert differently each time.
 func (a *answer) formIn(s *Storage) (form storage.Form, keeps bool) {
-	if a == nil || a.form == "" || s.CallsWebhook || a.table && s.Ages == nil {
+	if a == nil || a.form == "" || s.CallsWebhook || a.mayBeTable && s.Ages == nil {
 		return form, false
 	}
 	return s.form(a.form), true

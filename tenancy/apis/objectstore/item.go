@@ -43,13 +43,13 @@ func keep(record *storage.Record, form storage.Form, encode func() (encoded []by
 			return nil, 0, err
 		}
 		made := &item{}
-		if len(ages) > 0 {
-			err = made.takeRow(encoded, ages)
-		} else {
+		if len(ages) == 0 {
 			value, _ := record.Value() // without it nothing is shared
 			made.share(encoded, value)
+		} else if err := made.takeRow(encoded, ages); err != nil {
+			return nil, 0, err
 		}
-		return made, bytesPerKeptItem + cap(made.own) + bytesPerGap*cap(made.ages), err
+		return made, bytesPerKeptItem + cap(made.own) + bytesPerGap*cap(made.ages), nil
 	})
 }
 

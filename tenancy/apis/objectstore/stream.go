@@ -93,7 +93,7 @@ func (r renderer) complete(chunk []listed) error {
 		}
 		if keeps && next.record.InMemory() {
 			next.item, _ = keep(next.record, form, func() (_ []byte, ages []Age, _ error) { // or it is not kept
-				if r.table {
+				if bytes.HasPrefix(r.frame, []byte(`{"kind":"Table",`)) {
 					ages = r.storage.Ages(next.object)
 				}
 				return encoded[0], ages, nil

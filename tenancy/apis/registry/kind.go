@@ -121,8 +121,8 @@ type Column[T storage.Object] struct {
 	Name string
 	// Wide columns show only with kubectl's -o wide.
 	Wide bool
-	// Timed says that its text changes as time passes.
-	Timed bool
+	// Volatile says that it rests on more than the object, such as the time, so that no row can be kept.
+	Volatile bool
 	// Exactly one of Text and Count is set.
 	Text  func(object T) string
 	Count func(object T) int

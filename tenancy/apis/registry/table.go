@@ -42,10 +42,10 @@ func (t table[T]) columns() []Column[T] {
 	}})
 }
 
-// ages is nil if more than the last column counts time.
+// ages is nil if more than the last column can change while the object does not.
 func (t table[T]) ages() func(runtime.Object) []objectstore.Age {
 	columns := t.columns()
-	if t.kind.OwnColumns || slices.ContainsFunc(columns, func(column Column[T]) bool { return column.Timed }) {
+	if t.kind.OwnColumns || slices.ContainsFunc(columns, func(column Column[T]) bool { return column.Volatile }) {
 		return nil
 	}
 	return func(object runtime.Object) []objectstore.Age {

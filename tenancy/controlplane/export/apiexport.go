@@ -53,7 +53,7 @@ func (m *Manager) APIExports() *registry.Kind[*apisv1alpha2.APIExport] {
 				return schema.GroupResource{Group: c.Group, Resource: c.Resource}
 			})
 		}},
-		{Name: "Consumers", Count: func(export *apisv1alpha2.APIExport) int {
+		{Name: "Consumers", Volatile: true, Count: func(export *apisv1alpha2.APIExport) int {
 			return len(m.Directory.Consumers(tenancy.ExportID{Cluster: logicalcluster.From(export), Name: export.Name}))
 		}},
 		{Name: "Identity", Wide: true, Text: func(export *apisv1alpha2.APIExport) string { return export.Status.IdentityHash }},

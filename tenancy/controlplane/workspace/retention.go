@@ -92,7 +92,7 @@ func (m *Manager) DeletedWorkspaces() *registry.Kind[*treeapi.DeletedWorkspace] 
 			})},
 		Columns: []registry.Column[*deletedWorkspace]{
 			{Name: "Workspace", Text: func(d *deletedWorkspace) string { return d.Spec.WorkspaceName }},
-			{Name: "Purge", Timed: true, Text: func(d *deletedWorkspace) string {
+			{Name: "Purge", Volatile: true, Text: func(d *deletedWorkspace) string {
 				if d.DeletionTimestamp != nil {
 					return "under way"
 				}

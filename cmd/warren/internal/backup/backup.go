@@ -33,7 +33,8 @@ var credentialFiles = []string{"admin.token", "ca.crt", "ca.key"}
 // An existing file is replaced only by a whole snapshot.
 func Save(ctx context.Context, server *rest.Config, rootDirectory, file string) error {
 	server = rest.CopyConfig(server)
-	server.Timeout = 24 * time.Hour // or discovery's would apply
+	server.Timeout = 24 * time.Hour           // or discovery's would apply
+	server.WarningHandler = rest.NoWarnings{} // a failure comes as one too
 	client, err := discovery.NewDiscoveryClientForConfig(server)
 	if err != nil {
 		return err

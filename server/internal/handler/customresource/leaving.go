@@ -48,8 +48,9 @@ func (h *Handlers) WhileLeaving(ctx context.Context, ordinary http.Handler, inde
 	} else if !leaving {
 		return ordinary
 	}
-	if source.Definition.WebhookCluster != "" { // a call to it cannot be cancelled
-		ordinary = http.TimeoutHandler(filters.WithWarningRecorder(ordinary), patience, "the provider's conversion webhook did not answer in time")
+	ordinary = filters.WithWarningRecorder(ordinary) // its warnings stay with its answer
+	if source.Definition.WebhookCluster != "" {      // a call to it cannot be cancelled
+		ordinary = http.TimeoutHandler(ordinary, patience, "the provider's conversion webhook did not answer in time")
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(io.LimitReader(r.Body, registry.MaxBodyBytes+1))
