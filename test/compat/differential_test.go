@@ -214,7 +214,7 @@ func TestRepliesAreThoseOfKubeAPIServer(t *testing.T) {
 		must(t, err)
 		for _, resource := range list.APIResources {
 			name := schema.GroupResource{Group: version.Group, Resource: resource.Name}.String()
-			if strings.Contains(version.Group, "kcp.") || strings.Contains(resource.Name, "/") || slices.Contains(unknownToThePeer, name) {
+			if strings.Contains(version.Group, "kcp.") || strings.HasSuffix(version.Group, ".warren.dev") || strings.Contains(resource.Name, "/") || slices.Contains(unknownToThePeer, name) {
 				continue
 			}
 			r := &trial{sample: samples[name], APIResource: resource, version: version, random: rand.New(rand.NewPCG(*seed, uint64(len(name))))}
