@@ -60,11 +60,12 @@ func (i Impersonation) Filter(next http.Handler) http.Handler {
 		asked, _ := request.UserFrom(ctx)
 		assumed := &user.DefaultInfo{Name: asked.GetName(), UID: asked.GetUID(), Groups: asked.GetGroups(), Extra: map[string][]string{}}
 		maps.Copy(assumed.Extra, asked.GetExtra())
-		authz.Complete(assumed, placeOf(ctx, i.Directory))
+		place := placeOf(ctx, i.Directory)
+		authz.Complete(assumed, place)
 		if issuer := authz.IssuerOf(passed.caller); issuer != "" && !authz.IsAccountName(assumed.Name) {
-			assumed = authz.Issued(issuer, placeOf(ctx, i.Directory), assumed) // another of the same issuer's users, and none of the server's
+			assumed = authz.Issued(issuer, place, assumed) // another of the same issuer's users, and none of the server's
 		} else if !authz.IsServerAdmin(passed.caller) {
-			assumed.Extra[authz.ConfinementKey] = []string{authz.ConfinedTo(placeOf(ctx, i.Directory))}
+			assumed.Extra[authz.ConfinementKey] = []string{authz.ConfinedTo(place)}
 		}
 		next.ServeHTTP(passed.ResponseWriter, r.WithContext(request.WithUser(ctx, assumed)))
 	})

@@ -112,10 +112,11 @@ func (w *Webhook) callFor(ctx context.Context) *call {
 	if cluster := w.directory.Cluster(placeOf(ctx, w.directory)); cluster != nil {
 		return &call{cluster: cluster.ID.String(), path: w.directory.Path(cluster.ID).String()}
 	}
-	if address := tenancy.AddressFrom(ctx); address.Service != tenancy.WorkspaceService {
+	address := tenancy.AddressFrom(ctx)
+	if address.Service != tenancy.WorkspaceService {
 		return &call{path: address.Owner.String()}
 	}
-	return &call{path: tenancy.AddressFrom(ctx).Workspace.String()}
+	return &call{path: address.Workspace.String()}
 }
 
 // annotating adds the workspace to a TokenReview, whose spec has no field for it. Both versions have the same fields.

@@ -99,9 +99,8 @@ func (h *Handlers) compile(definition *apiset.Definition, withWorkspaces bool) (
 	}
 	options := storageOptions{
 		shared: h.shared, codec: retiringCodec{unstructured.UnstructuredJSONScheme, definition},
-		callsWebhook: definition.WebhookCluster != "", withPaths: withWorkspaces, defaults: bounds.DefaultsOf(&crd.Spec),
+		withPaths: withWorkspaces, defaults: bounds.DefaultsOf(&crd.Spec), definition: definition, spec: &crd.Spec,
 	}
-	options.definition, options.spec = definition, &crd.Spec
 	if definition.MetadataOnly {
 		options.codec = metadataCodec{unstructured.UnstructuredJSONScheme, definition.Resources[0].StoredKind}
 	}
@@ -154,13 +153,12 @@ func (o oneCRD) AddEventHandler(cache.ResourceEventHandler) (cache.ResourceEvent
 }
 
 type storageOptions struct {
-	shared       objectstore.Shared
-	codec        runtime.Codec
-	callsWebhook bool
-	withPaths    bool
-	defaults     bounds.Defaults
-	definition   *apiset.Definition
-	spec         *apiextensionsv1.CustomResourceDefinitionSpec
+	shared     objectstore.Shared
+	codec      runtime.Codec
+	withPaths  bool
+	defaults   bounds.Defaults
+	definition *apiset.Definition
+	spec       *apiextensionsv1.CustomResourceDefinitionSpec
 }
 
 // GetRESTOptions returns a new config each time, because the stock handler wraps its codec in place.
@@ -174,7 +172,7 @@ func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.
 			newObject, _ func() runtime.Object, _ apistorage.AttrFunc, _ apistorage.IndexerFuncs, _ *cache.Indexers,
 		) (apistorage.Interface, factory.DestroyFunc, error) {
 			objects := &objectstore.Storage{
-				Shared: s.shared, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.callsWebhook, WithPaths: s.withPaths,
+				Shared: s.shared, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.definition.WebhookCluster != "", WithPaths: s.withPaths,
 				CheckValue: s.defaults.Check, Defaults: s.defaults, New: newObject,
 			}
 			name := newObject().GetObjectKind().GroupVersionKind().Version
@@ -182,7 +180,7 @@ func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.
 				objects.Maker += acrossSuffix
 			}
 			for _, version := range s.spec.Versions {
-				if version.Name == name && !s.callsWebhook && !s.definition.MetadataOnly && !s.spec.PreserveUnknownFields {
+				if version.Name == name && !objects.CallsWebhook && !s.definition.MetadataOnly && !s.spec.PreserveUnknownFields {
 					objects.Ages, objects.Shortcut = agesIn(version), shortcutFor(s.definition, version)
 				}
 			}

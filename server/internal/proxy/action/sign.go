@@ -66,12 +66,14 @@ func (a *Actions) sign(ctx context.Context, export tenancy.ExportID, caller user
 
 // key is made on first use, and all replicas share it.
 func (a *Actions) key(ctx context.Context) (none jose.JSONWebKey, _ error) {
-	if _, err := a.store.Ensure(ctx, signingKey, keyutil.MakeEllipticPrivateKeyPEM); err != nil {
-		return none, err
-	}
 	record := a.store.Get(signingKey)
 	if record == nil {
-		return none, apierrors.NewServiceUnavailable("the database has just been restored; try again")
+		if _, err := a.store.Ensure(ctx, signingKey, keyutil.MakeEllipticPrivateKeyPEM); err != nil {
+			return none, err
+		}
+		if record = a.store.Get(signingKey); record == nil {
+			return none, apierrors.NewServiceUnavailable("the database has just been restored; try again")
+		}
 	}
 	return storage.Derive(record, storage.Form{Name: "key"}, func() (key jose.JSONWebKey, bytes int, err error) {
 		pem, err := record.Value()
