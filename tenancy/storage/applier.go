@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kcp-dev/logicalcluster/v3"
 	"golang.org/x/time/rate"
 	"k8s.io/klog/v2"
 
@@ -107,19 +108,34 @@ func (s *Store) apply(revisions []backend.Revision) error {
 			}
 		}
 	})
+	var cluster, tenant logicalcluster.Name
 	for _, change := range all {
+		if of := change.Record().Cluster; of != cluster {
+			cluster, tenant = of, tenantOf(of, s.Snapshot().index, next.index)
+		}
 		if change.New != nil {
 			s.cache.add(change.New.cached.Load())
 		}
 		if change.Old != nil {
 			s.cache.replace(change.Old, change.Revision-1)
 		}
-		s.weigh(change)
+		if change.isHistory() {
+			s.holdings.add(tenant, cluster, change.weight(), change.Revision)
+		}
+		s.space.count(change, tenant)
 	}
-	s.trimHistory(next)
-	s.space.count(all, s.Snapshot().index, next.index)
+	s.trimHistory(&next.history)
+	next.history.sweepFloors(floorsPerChange*len(all), s.Compacted())
 	s.publish(next, all)
 	return nil
+}
+
+// tenantOf finds a workspace's tenant, even if the workspace was made or removed between two indexes.
+func tenantOf(cluster logicalcluster.Name, before, after Index) logicalcluster.Name {
+	if tenant := after.Tenant(cluster); tenant != cluster {
+		return tenant
+	}
+	return before.Tenant(cluster)
 }
 
 func (s *Store) publish(next *Snapshot, changes []*Change) {

@@ -6,10 +6,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
-var (
-	OwnersIn = ownersIn
-	Levelled = levelled
-)
+var OwnersIn = ownersIn
 
 // RecordOf returns a record that is in no backend.
 func RecordOf(key string, value []byte) (*Record, error) {

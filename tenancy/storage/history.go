@@ -3,7 +3,6 @@ package storage
 import (
 	"iter"
 	"slices"
-	"sort"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"github.com/tidwall/btree"
@@ -15,11 +14,11 @@ const (
 	// historyShare is the part of the cache for the history, of which a change takes about bytesPerChange.
 	historyShare, bytesPerChange = 8, 320
 	minHistory                   = 1024
-	// trimmedShare is the part of the history that one round drops, so that rounds are rare and short.
-	trimmedShare = 32
-	// maxFloors is how many floors are kept past compaction.
-	maxFloors = 100_000
-	maxGaps   = 16
+	// A workspace loses this part of its changes at once, up to maxTrimmed, as those raise the same floors.
+	trimmedShare, maxTrimmed = 32, 256
+	// maxFloors is how many floors are kept past compaction. Each new change has floorsPerChange of them looked at.
+	maxFloors, floorsPerChange = 100_000, 8
+	maxGaps                    = 16
 )
 
 // history is the latest changes of each workspace. It holds records, whose values are in the cache or the backend.
@@ -32,8 +31,8 @@ type history struct {
 	lost int64
 	// gaps are the latest runs of revisions that the backend has skipped, as they may have been used before a failover.
 	gaps []gap
-	// floorsTrimmedAt is the compacted revision when floors were last dropped.
-	floorsTrimmedAt int64
+	// sweptTo is the next floor to look at.
+	sweptTo string
 }
 
 // gap is the revisions between two.
@@ -119,14 +118,6 @@ func (h history) add(change *Change) {
 	}
 }
 
-// weigh counts a change that has been added, once it has its bindings.
-func (s *Store) weigh(change *Change) {
-	if change.isHistory() {
-		s.holdings[change.Record().Cluster] += change.weight()
-		s.held += change.weight()
-	}
-}
-
 // weight is a change's memory, in units of bytesPerChange. That of a binding keeps the old one alive, decoded, and the list that it was in.
 func (c *Change) weight() int {
 	if c.collection != Bindings.Collection {
@@ -136,64 +127,40 @@ func (c *Change) weight() int {
 	return 1 + (c.Old.Size()*growthOnDecoding+len(c.Before)*bytesPerPointer)/bytesPerChange
 }
 
-// trimHistory drops the oldest changes of the tenants that hold most, and within a tenant of the workspaces that do.
-func (s *Store) trimHistory(next *Snapshot) {
-	h, most := &next.history, int(max(s.options.CacheBytes/historyShare/bytesPerChange, minHistory))
-	if s.held <= most {
+// trimHistory makes the history fit. All tenants wait for it, so its time is in proportion to what has just been added.
+func (s *Store) trimHistory(h *history) {
+	for most := int(max(s.options.CacheBytes/historyShare/bytesPerChange, minHistory)); s.holdings.weight() > most; {
+		loser := s.holdings.loser(s.Compacted())
+		dropped, oldest := h.drop(loser.cluster, min(loser.weight/trimmedShare, maxTrimmed))
+		s.holdings.change(loser, -dropped, oldest)
+	}
+}
+
+// sweepFloors looks at the next few floors, and lets the one that holds for all stand for those that have been compacted.
+// A floor is a few bytes, and spares a quiet watch a 410. But there is one for every resource that there ever was.
+func (h *history) sweepFloors(count int, compacted int64) {
+	if h.floors.Len() <= maxFloors {
 		return
 	}
-	tenants, trees := map[logicalcluster.Name]int{}, map[logicalcluster.Name]map[logicalcluster.Name]int{}
-	for cluster, held := range s.holdings {
-		tenant := next.index.Tenant(cluster)
-		if tenants[tenant] += held; trees[tenant] == nil {
-			trees[tenant] = map[logicalcluster.Name]int{}
+	var swept []string
+	from := h.sweptTo
+	h.sweptTo = ""
+	h.floors.Ascend(from, func(key string, floor int64) bool {
+		if count--; count < 0 {
+			h.sweptTo = key
+		} else if floor <= compacted {
+			swept, h.floor = append(swept, key), max(h.floor, floor)
 		}
-		trees[tenant][cluster] = held
-	}
-	for tenant, excess := range levelled(tenants, s.held-most+most/trimmedShare) {
-		for cluster, weight := range levelled(trees[tenant], excess) {
-			weight = h.drop(cluster, weight)
-			s.held -= weight
-			if s.holdings[cluster] -= weight; s.holdings[cluster] == 0 {
-				delete(s.holdings, cluster)
-			}
-		}
-	}
-	// A floor is a few bytes, and spares a quiet watch a 410. But there is one for every resource that there ever was.
-	if compacted := s.Compacted(); h.floors.Len() > maxFloors && compacted > h.floorsTrimmedAt {
-		h.floors.Copy().Scan(func(key string, floor int64) bool {
-			if floor <= compacted {
-				h.floors.Delete(key)
-			}
-			return true
-		})
-		h.floor, h.floorsTrimmedAt = max(h.floor, compacted), compacted
+		return count >= 0
+	})
+	for _, key := range swept {
+		h.floors.Delete(key)
 	}
 }
 
-// levelled says how much to take from each holder to get an amount, so that the largest end up equal.
-func levelled(held map[logicalcluster.Name]int, amount int) map[logicalcluster.Name]int {
-	above := func(level int) (sum int) {
-		for _, count := range held {
-			sum += max(count-level, 0)
-		}
-		return sum
-	}
-	level := sort.Search(above(0), func(level int) bool { return above(level) <= amount })
-	taken, missing := map[logicalcluster.Name]int{}, amount-above(level)
-	for holder, count := range held {
-		if count >= level && level > 0 && missing > 0 {
-			count, missing = count+1, missing-1
-		}
-		if count > level {
-			taken[holder] = count - level
-		}
-	}
-	return taken
-}
-
-// drop removes at least some weight of a workspace's oldest changes, and raises the floors of all who could have seen them.
-func (h *history) drop(cluster logicalcluster.Name, least int) (weight int) {
+// drop removes more than some weight of a workspace's oldest revisions, and raises the floors of all
+// who could have seen them. It returns the weight, and the revision that is then the oldest, if there is one.
+func (h *history) drop(cluster logicalcluster.Name, least int) (weight int, oldest int64) {
 	type audience struct {
 		collection Collection
 		// bindings stands for a list of them, which changes share.
@@ -201,17 +168,20 @@ func (h *history) drop(cluster logicalcluster.Name, least int) (weight int) {
 	}
 	var dropped []*Change
 	for change := range h.since(Interest{Cluster: cluster}, 0) {
-		if dropped, weight = append(dropped, change), weight+change.weight(); weight >= least {
+		if weight > least && change.Revision > dropped[len(dropped)-1].Revision {
+			oldest = change.Revision
 			break
 		}
+		dropped, weight = append(dropped, change), weight+change.weight()
 	}
 	told := map[audience]bool{}
 	for _, change := range slices.Backward(dropped) {
 		h.byCluster.Delete(change)
 		h.byCollection.Delete(change)
 		raise := func(interest Interest) {
-			if floor, _ := h.floors.Get(interest.floorKey()); floor < change.Revision {
-				h.floors.Set(interest.floorKey(), change.Revision)
+			key := interest.floorKey()
+			if floor, _ := h.floors.Set(key, change.Revision); floor > change.Revision {
+				h.floors.Set(key, floor)
 			}
 		}
 		if everyone := (audience{collection: change.collection}); !told[everyone] {
@@ -229,5 +199,5 @@ func (h *history) drop(cluster logicalcluster.Name, least int) (weight int) {
 			}
 		}
 	}
-	return weight
+	return weight, oldest
 }

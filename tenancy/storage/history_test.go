@@ -124,26 +124,6 @@ func TestTheHistoryOutlivesARestartButNotACompaction(t *testing.T) {
 	}
 }
 
-func TestTheLargestHoldersAreLevelled(t *testing.T) {
-	type counts = map[logicalcluster.Name]int
-	for _, tc := range []struct {
-		held   counts
-		amount int
-		want   counts
-	}{
-		{counts{"a": 100, "b": 5}, 10, counts{"a": 10}},
-		{counts{"a": 100, "b": 96, "c": 5}, 10, counts{"a": 7, "b": 3}},
-		{counts{"a": 2, "b": 2}, 4, counts{"a": 2, "b": 2}},
-	} {
-		if got := storage.Levelled(tc.held, tc.amount); !maps.Equal(got, tc.want) {
-			t.Errorf("%d of %v: %v, want %v", tc.amount, tc.held, got, tc.want)
-		}
-	}
-	if got := storage.Levelled(counts{"a": 1, "b": 1, "c": 1}, 2); len(got) != 2 {
-		t.Errorf("2 of three ones: %v", got)
-	}
-}
-
 // The history's own answer and the backend's must both be what was there.
 func TestAListingOfThePastIsWhatWasThere(t *testing.T) {
 	t.Parallel()

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
@@ -97,7 +96,7 @@ func (s *Store) load(ctx context.Context, revision int64) (err error) {
 	if next.revision < old.revision {
 		next.history.lost = old.revision
 	}
-	s.holdings, s.held = map[logicalcluster.Name]int{}, 0
+	s.holdings = newHoldings()
 	var changes []*Change
 	if len(*s.observers.Load()) > 0 {
 		changes = difference(old, next)

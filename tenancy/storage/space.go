@@ -25,9 +25,10 @@ const (
 	measureInterval          = time.Second
 	// bytesPerVersion is what a database adds to a key and value.
 	bytesPerVersion = 100
-	// Parts of the quota: what any workspace may have replaced, and what one may
-	// still write to objects that are being deleted once it has had its share.
-	modestShare, deletingShare = 64, 16
+	// modestShare is the part of the quota, or of the history, that anyone may have.
+	modestShare = 64
+	// deletingShare is the part of the quota that a tenant may still write to objects that are being deleted, once it has had its share.
+	deletingShare = 16
 	// warnAt is the percentage of the quota from which the log warns.
 	warnAt            = 75
 	retryAfterSeconds = 5
@@ -84,22 +85,16 @@ func (p *space) held(by account) int64 {
 	return 0
 }
 
-// count takes in the changes between two indexes.
-func (p *space) count(changes []*Change, before, after Index) {
+// count takes in one of a tenant's changes.
+func (p *space) count(change *Change, tenant logicalcluster.Name) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, change := range changes {
-		if change.Revision > p.status.Revision {
-			p.written += int64(change.New.Size() + bytesPerVersion)
-		}
-		if old := change.Old; old != nil && old.Cluster != "" {
-			tenant := before.Tenant(old.Cluster)
-			if tenant == old.Cluster { // or it was made within these changes
-				tenant = after.Tenant(old.Cluster)
-			}
-			p.charge(account{cluster: old.Cluster}, change.Revision, int64(old.Size()+bytesPerVersion))
-			p.charge(account{cluster: tenant, tree: true}, change.Revision, int64(old.Size()+bytesPerVersion))
-		}
+	if change.Revision > p.status.Revision {
+		p.written += int64(change.New.Size() + bytesPerVersion)
+	}
+	if old := change.Old; old != nil && old.Cluster != "" {
+		p.charge(account{cluster: old.Cluster}, change.Revision, int64(old.Size()+bytesPerVersion))
+		p.charge(account{cluster: tenant, tree: true}, change.Revision, int64(old.Size()+bytesPerVersion))
 	}
 }
 

@@ -19,8 +19,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/kcp-dev/logicalcluster/v3"
-
 	"github.com/warren-gateway/warren/config"
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
@@ -57,9 +55,8 @@ type Store struct {
 	// observing is held to change observers.
 	observing sync.Mutex
 
-	// holdings, which only the applier uses, has the weight of each workspace's changes in the history, and held their sum.
-	holdings map[logicalcluster.Name]int
-	held     int
+	// holdings is for the applier alone.
+	holdings holdings
 	// loadedThrough is the last revision that may have been written before the start.
 	loadedThrough int64
 	// rewound wakes the applier when the backend's revision has gone back.
