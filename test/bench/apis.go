@@ -74,7 +74,7 @@ func (b *bench) consumers(ctx context.Context) error {
 	added := <-heard
 	b.goal(fmt.Sprintf("%s consumers of one export, each creating an object and asking for %d OpenAPI documents", count(n), len(documents)),
 		fmt.Sprintf("schemas compiled: %d; documents built: %d; consumers heard by a wildcard watch: %s", schemas, built, count(added)),
-		"one of each; every event", schemas == 1 && built == len(documents) && added == n)
+		"one for reading and one for writing; one of each; every event", schemas == 2 && built == len(documents) && added == n)
 	return nil
 }
 

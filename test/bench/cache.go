@@ -182,7 +182,7 @@ func (b *bench) manySchemas(ctx context.Context) error {
 	if err := each(ctx, all, func(ctx context.Context, i int) error { return s.user.send(ctx, round.work(i)) }); err != nil {
 		return err
 	}
-	for _, form := range []struct{ name, accept string }{{"a repeated get", ""}, {"a get as a table, which needs the compiled schema,", tableType}} {
+	for _, form := range []struct{ name, accept string }{{"a repeated get", ""}, {"a get as a table", tableType}} {
 		cost, base, err := b.compare(ctx, inTurn(all, form.accept), inTurn(few, form.accept))
 		if err != nil {
 			return err

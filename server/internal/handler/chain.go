@@ -128,7 +128,7 @@ func (h *Handler) serveResource(w http.ResponseWriter, r *http.Request) {
 	}
 	if resource.Definition == nil {
 		h.Builtin[registry.Route{GroupVersionResource: resource.GroupVersionResource, Subresource: info.Subresource}].ServeHTTP(w, r)
-	} else if custom, err := h.Custom.ForRequest(r, resource.Definition); err != nil {
+	} else if custom, err := h.Custom.For(r, resource.Definition); err != nil {
 		status.Write(w, r, err)
 	} else {
 		h.Custom.WhileLeaving(ctx, custom, h.Directory, h.Authorizer).ServeHTTP(w, r)

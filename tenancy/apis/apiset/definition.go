@@ -83,11 +83,15 @@ func Schemaless(group string, names apiextensionsv1.CustomResourceDefinitionName
 	if namespaced {
 		spec.Scope = apiextensionsv1.NamespaceScoped
 	}
-	anything := &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}}
 	for _, name := range versions {
-		spec.Versions = append(spec.Versions, apiextensionsv1.CustomResourceDefinitionVersion{Name: name, Served: true, Storage: name == stored, Schema: anything})
+		spec.Versions = append(spec.Versions, apiextensionsv1.CustomResourceDefinitionVersion{Name: name, Served: true, Storage: name == stored, Schema: AnyObject()})
 	}
 	return Define("", spec, nil, func() (*apiextensionsv1.CustomResourceDefinitionSpec, error) { return spec.DeepCopy(), nil })
+}
+
+// AnyObject is the schema that checks and prunes nothing.
+func AnyObject() *apiextensionsv1.CustomResourceValidation {
+	return &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}}
 }
 
 // MetadataOf describes the objects of all CRDs that have one resource, whatever their kinds, scopes and schemas.

@@ -2,15 +2,11 @@ package customresource
 
 import (
 	"slices"
-	"sync"
 	"time"
 
-	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	structuralschema "k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/defaulting"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/objectmeta"
-	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/pruning"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -21,12 +17,11 @@ import (
 
 // shortcutFor decodes the values that are stored in a version, and whose managedFields are as the server writes them. It takes the stock
 // codec's steps. But that one parses a value twice, copies it, and takes its managedFields through JSON twice more, at four times the cost.
-func shortcutFor(definition *apiset.Definition, version apiextensionsv1.CustomResourceDefinitionVersion) func([]byte) runtime.Object {
-	apiVersion := schema.GroupVersion{Group: definition.Group, Version: version.Name}.String()
-	structure := sync.OnceValue(func() *structuralschema.Structural { return structureOf(version) })
+func shortcutFor(definition *apiset.Definition, kind schema.GroupVersionKind, structure *structuralschema.Structural) func([]byte) runtime.Object {
+	apiVersion := kind.GroupVersion().String()
 	return func(value []byte) runtime.Object {
 		var content map[string]any
-		if structure() == nil || utiljson.Unmarshal(value, &content) != nil || content["apiVersion"] != apiVersion || content["kind"] != definition.Names.Kind {
+		if utiljson.Unmarshal(value, &content) != nil || content["apiVersion"] != apiVersion || content["kind"] != kind.Kind {
 			return nil
 		}
 		given, _ := content["metadata"].(map[string]any)
@@ -36,10 +31,10 @@ func shortcutFor(definition *apiset.Definition, version apiextensionsv1.CustomRe
 		}
 		delete(given, "managedFields")
 		metadata, _, err := objectmeta.GetObjectMeta(content, false)
-		if err != nil || metadata.Generation == 0 || !coerce(content, structure()) {
+		if err != nil || metadata.Generation == 0 || coerce(content, structure, false) != nil {
 			return nil
 		}
-		if defaulting.Default(content, structure()); !coerce(content, structure()) || objectmeta.SetObjectMeta(content, metadata) != nil {
+		if defaulting.Default(content, structure); coerce(content, structure, false) != nil || objectmeta.SetObjectMeta(content, metadata) != nil {
 			return nil
 		}
 		if managed {
@@ -47,28 +42,6 @@ func shortcutFor(definition *apiset.Definition, version apiextensionsv1.CustomRe
 		}
 		return &unstructured.Unstructured{Object: content}
 	}
-}
-
-// structureOf is nil if the stock handler would fail too.
-func structureOf(version apiextensionsv1.CustomResourceDefinitionVersion) *structuralschema.Structural {
-	var internal apiextensions.JSONSchemaProps
-	if version.Schema == nil || apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(version.Schema.OpenAPIV3Schema, &internal, nil) != nil {
-		return nil
-	}
-	structure, err := structuralschema.NewStructural(&internal)
-	if err != nil {
-		return nil
-	}
-	if structure = structure.DeepCopy(); defaulting.PruneDefaults(structure) != nil {
-		return nil
-	}
-	return structure
-}
-
-func coerce(content map[string]any, structure *structuralschema.Structural) bool {
-	pruning.Prune(content, structure, true)
-	defaulting.PruneNonNullableNullsWithoutDefaults(content, structure)
-	return objectmeta.Coerce(nil, content, structure, false, false) == nil
 }
 
 // allUsual reports whether a trip through their Go type would leave managedFields as they are.

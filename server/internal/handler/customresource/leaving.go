@@ -61,7 +61,7 @@ func (h *Handlers) WhileLeaving(ctx context.Context, ordinary http.Handler, inde
 		answer := attempt(r.Context(), ordinary, r, body)
 		if answer.Code >= http.StatusBadRequest && !slices.Contains(finalAnswers, answer.Code) {
 			stored := h.shared.Store.Get(source.Collection().Key(cluster.ID, info.Namespace, info.Name))
-			bare, err := h.withoutSchema(source.Definition, stored)
+			bare, err := h.withoutSchema(r, source.Definition, stored)
 			if err != nil {
 				status.Write(w, r, err)
 				return
@@ -77,7 +77,7 @@ func (h *Handlers) WhileLeaving(ctx context.Context, ordinary http.Handler, inde
 
 // withoutSchema returns a handler of the same names and versions that validates and
 // converts nothing. It leaves an object, which may be nil, in the version that it is stored in.
-func (h *Handlers) withoutSchema(definition *apiset.Definition, object *storage.Record) (http.Handler, error) {
+func (h *Handlers) withoutSchema(r *http.Request, definition *apiset.Definition, object *storage.Record) (http.Handler, error) {
 	storage := definition.StorageVersion
 	var stored metav1.TypeMeta
 	if object != nil && object.Read(func(value []byte) error { return json.Unmarshal(value, &stored) }) == nil && slices.Contains(definition.Versions, stored.GroupVersionKind().Version) {
@@ -87,7 +87,7 @@ func (h *Handlers) withoutSchema(definition *apiset.Definition, object *storage.
 	if err != nil {
 		return nil, err
 	}
-	return h.For(bare)
+	return h.For(r, bare)
 }
 
 func attempt(ctx context.Context, handler http.Handler, r *http.Request, body []byte) *objectstore.Recorder {
