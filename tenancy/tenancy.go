@@ -141,3 +141,11 @@ func Annotate(object metav1.Object, key, value string) {
 	}
 	object.SetAnnotations(annotations)
 }
+
+// WarnOfFlag returns the warning for an annotation that only "true" turns on, if it has another value than that or "false".
+func WarnOfFlag(object metav1.Object, key string) []string {
+	if value, set := object.GetAnnotations()[key]; set && value != "true" && value != "false" {
+		return []string{"the annotation " + key + ` has no effect: its value is not "true"`}
+	}
+	return nil
+}

@@ -218,11 +218,8 @@ func (v *exportWorkspace) Open(name schema.GroupVersionResource, verb string) (*
 			return nil, subset, status.Forbidden("the APIBinding in workspace %q has not bound %s; its conditions say why", v.address.Workspace, resource.Stored)
 		}
 		if v.export.Virtual(resource.Stored) != nil { // across consumers, it shows once
-			subset, err := v.index.Catalogue(v.export, resource.Definition)
-			if err != nil {
-				return nil, subset, apierrors.NewServiceUnavailable(fmt.Sprintf("the catalogue %s is not available: %v", resource.Stored, err))
-			}
-			return resource, subset, nil
+			subset, err := v.index.ServedCatalogue(v.export, resource.Definition)
+			return resource, subset, err
 		}
 		subset.Filter, subset.Collection = objects, storage.Custom(resource.Stored, objects.identity)
 		return resource, subset, v.checkReadable(resource, verb)

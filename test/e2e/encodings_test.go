@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"compress/gzip"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -206,6 +207,20 @@ func TestAStoredVersionIsReadAsAnyOtherIs(t *testing.T) {
 			}
 			return nil
 		})
+	}
+}
+
+func TestARowThatRestsOnOtherObjectsIsNotKept(t *testing.T) {
+	t.Parallel()
+	widgets := newWidgetMarket(t)
+	for consumers := range 3 {
+		var table metav1.Table
+		if err := json.Unmarshal(widgets.WithHeader("Accept", keptForms[2]).Get(t, marketExports).Expect(t, http.StatusOK).Body, &table); err != nil {
+			t.Fatal(err)
+		}
+		column := slices.IndexFunc(table.ColumnDefinitions, func(column metav1.TableColumnDefinition) bool { return column.Name == "Consumers" })
+		apiEqual(t, "consumers", fmt.Sprint(table.Rows[0].Cells[column]), fmt.Sprint(consumers))
+		widgets.consumer(t, fmt.Sprint("consumer-", consumers))
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/warren-gateway/warren/tenancy"
 	"github.com/warren-gateway/warren/tenancy/apis/registry"
 	"github.com/warren-gateway/warren/tenancy/apis/validate"
 	"github.com/warren-gateway/warren/tenancy/controlplane/treeapi"
@@ -44,7 +45,7 @@ func (s Server) clusterRoleBindings() *registry.Kind[*rbacv1.ClusterRoleBinding]
 		if treeapi.IsInherited(binding) && !s.Authorizer.InheritAccess {
 			return []string{"the annotation " + treeapi.InheritAnnotation + " has no effect: the server runs without --enable-inherited-access"}
 		}
-		return treeapi.WarnOfInheritValue(binding)
+		return tenancy.WarnOfFlag(binding, treeapi.InheritAnnotation)
 	}
 	return kind
 }

@@ -136,12 +136,18 @@ func (d *Directory) Objects(id logicalcluster.Name, source Source) (objectstore.
 	if !source.Catalogue {
 		return objectstore.Subset{Collection: source.Collection(), Causes: []string{source.Key(id)}}, nil
 	}
-	subset, err := d.Catalogue(d.ExportOf(source), source.Definition)
-	if err != nil { // the binding is about to drop it
-		return subset, apierrors.NewServiceUnavailable(fmt.Sprintf("the catalogue %s is not available: %v", source.Definition.GroupResource, err))
-	}
+	subset, err := d.ServedCatalogue(d.ExportOf(source), source.Definition) // if that fails, the binding is about to drop it
 	subset.Causes = append(subset.Causes, source.Key(id))
-	return subset, nil
+	return subset, err
+}
+
+// ServedCatalogue is [Directory.Catalogue] for a request, whose error is a status.
+func (d *Directory) ServedCatalogue(export *Export, definition *apiset.Definition) (objectstore.Subset, error) {
+	subset, err := d.Catalogue(export, definition)
+	if err != nil {
+		err = apierrors.NewServiceUnavailable(fmt.Sprintf("the catalogue %s is not available: %v", definition.GroupResource, err))
+	}
+	return subset, err
 }
 
 // ExportOf returns the export that a resource was bound from, or nil. One that has taken its name with another identity is not it.

@@ -43,9 +43,9 @@ func (m *Manager) APIBindings() *registry.Kind[*apisv1alpha2.APIBinding] {
 	kind.Validate = validateBinding
 	kind.Warn = func(ctx context.Context, binding, old *apisv1alpha2.APIBinding) []string {
 		if export := binding.Spec.Reference.Export; old == nil {
-			return append(m.WarnOfStandIn(tenancy.ClusterFrom(ctx), export.Path, export.Name), warnOfFlag(binding, tenancy.RolesAnnotation)...)
+			return append(m.WarnOfStandIn(tenancy.ClusterFrom(ctx), export.Path, export.Name), tenancy.WarnOfFlag(binding, tenancy.RolesAnnotation)...)
 		}
-		return warnOfFlag(binding, tenancy.RolesAnnotation)
+		return tenancy.WarnOfFlag(binding, tenancy.RolesAnnotation)
 	}
 	kind.Releases = withdrawsWithoutGrowing
 	kind.Columns = []registry.Column[*apisv1alpha2.APIBinding]{
@@ -125,8 +125,7 @@ func (m *Manager) keepShown(ctx context.Context, binding, old *apisv1alpha2.APIB
 		return
 	}
 	for _, bound := range old.Status.BoundResources {
-		objects := storage.Custom(schema.GroupResource{Group: bound.Group, Resource: bound.Resource}, bound.Schema.IdentityHash)
-		if IsStored(bound) && m.Store.Snapshot().Count(storage.Range{Prefix: objects.Prefix(tenancy.ClusterFrom(ctx), "")}) > 0 {
+		if IsStored(bound) && m.hasObjects(tenancy.ClusterFrom(ctx), schema.GroupResource{Group: bound.Group, Resource: bound.Resource}, bound.Schema.IdentityHash) {
 			tenancy.Annotate(binding, key, "")
 			warning.AddWarning(ctx, "", "the annotation "+key+" has no effect: the binding already has objects")
 		}

@@ -56,7 +56,7 @@ func (m *Manager) CRDs() *registry.Kind[*crdObject] {
 		Commit:      m.commitCRD,
 		Controllers: []controller.Controller{controller.For(m.Store, storage.CRDs, m.reconcileCRD), m.migrations("CRD migrations", storage.CRDs.Collection, m.migrateCRD)},
 		Warn: func(ctx context.Context, object, old *crdObject) []string {
-			if old != nil && m.hasObjects(tenancy.ClusterFrom(ctx), old) {
+			if old != nil && m.hasObjects(tenancy.ClusterFrom(ctx), resourceOf(old), storage.LocalIdentity) {
 				warnOfDrift(ctx, object.Name, &old.Spec, &object.Spec)
 			}
 			m.warnOfCatalogues(ctx, object)
@@ -64,17 +64,13 @@ func (m *Manager) CRDs() *registry.Kind[*crdObject] {
 			if err != nil {
 				return nil // validation has reported it
 			}
-			return append(customresourcedefinition.NewStrategy(nil).WarningsOnCreate(ctx, internal), warnOfFlag(object, MigrateAnnotation)...)
+			return append(customresourcedefinition.NewStrategy(nil).WarningsOnCreate(ctx, internal), tenancy.WarnOfFlag(object, MigrateAnnotation)...)
 		},
 	}
 }
 
 func resourceOf(crd *crdObject) schema.GroupResource {
 	return schema.GroupResource{Group: crd.Spec.Group, Resource: crd.Spec.Names.Plural}
-}
-
-func (m *Manager) hasObjects(cluster logicalcluster.Name, crd *crdObject) bool {
-	return m.checkEmpty(cluster, resourceOf(crd), storage.LocalIdentity) != nil
 }
 
 func (m *Manager) commitCRD(ctx context.Context, txn *storage.Txn, crd, old *crdObject) error {

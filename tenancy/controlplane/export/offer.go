@@ -12,7 +12,6 @@ import (
 	apisv1alpha2 "github.com/kcp-dev/sdk/apis/apis/v1alpha2"
 	conditionsv1alpha1 "github.com/kcp-dev/sdk/apis/third_party/conditions/apis/conditions/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -75,15 +74,7 @@ func (m *Manager) warnOfExport(ctx context.Context, export, _ *apisv1alpha2.APIE
 	if len(strangers) > 0 {
 		warnings = append(warnings, "these canary consumers do not bind the export: "+status.List(strangers))
 	}
-	return slices.Concat(warnings, warnOfFlag(export, MigrateAnnotation))
-}
-
-// warnOfFlag is for an annotation that only "true" turns on.
-func warnOfFlag(object metav1.Object, key string) []string {
-	if value, set := object.GetAnnotations()[key]; set && value != "true" && value != "false" {
-		return []string{"the annotation " + key + ` has no effect: its value is not "true"`}
-	}
-	return nil
+	return slices.Concat(warnings, tenancy.WarnOfFlag(export, MigrateAnnotation))
 }
 
 func (m *Manager) reportOffer(cluster logicalcluster.Name, export *apisv1alpha2.APIExport, await controller.Await) {

@@ -136,9 +136,13 @@ func (b binder) bindCatalogue(export *directory.Export, defined *directory.Schem
 	return blocked
 }
 
+func (m *Manager) hasObjects(cluster logicalcluster.Name, resource schema.GroupResource, identity string) bool {
+	return m.Store.Snapshot().Count(storage.Range{Prefix: storage.Custom(resource, identity).Prefix(cluster, "")}) > 0
+}
+
 // checkEmpty refuses to make a catalogue of a resource while a consumer has objects of it.
 func (m *Manager) checkEmpty(consumer logicalcluster.Name, resource schema.GroupResource, identity string) error {
-	if m.Store.Snapshot().Count(storage.Range{Prefix: storage.Custom(resource, identity).Prefix(consumer, "")}) > 0 {
+	if m.hasObjects(consumer, resource, identity) {
 		return fmt.Errorf("consumers' stored %s would become unreadable: a catalogue would take their place", resource)
 	}
 	return nil

@@ -40,11 +40,3 @@ func IsInherited(binding metav1.Object) bool {
 func IsForced(workspace metav1.Object) bool {
 	return workspace.GetAnnotations()[ForceDeleteAnnotation] == "true"
 }
-
-// WarnOfInheritValue is for a binding whose [InheritAnnotation] is neither "true" nor "false".
-func WarnOfInheritValue(binding metav1.Object) []string {
-	if value, set := binding.GetAnnotations()[InheritAnnotation]; set && value != "true" && value != "false" {
-		return []string{"the annotation " + InheritAnnotation + ` has no effect: its value is not "true"`}
-	}
-	return nil
-}

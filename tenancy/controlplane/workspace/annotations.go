@@ -28,6 +28,12 @@ func warnOfNoEffect(ctx context.Context, what, why string) {
 	warning.AddWarning(ctx, "", fmt.Sprintf("%s has no effect: %s", what, why))
 }
 
+func warnOfFlag(ctx context.Context, object metav1.Object, key string) {
+	for _, text := range tenancy.WarnOfFlag(object, key) {
+		warning.AddWarning(ctx, "", text)
+	}
+}
+
 func keepAnnotations(object, old metav1.Object, keys ...string) {
 	for _, key := range keys {
 		tenancy.Annotate(object, key, old.GetAnnotations()[key])
@@ -63,11 +69,8 @@ func putInForce(ctx context.Context, self, old *corev1alpha1.LogicalCluster) {
 	case markedInactive(self) && old.DeletionTimestamp == nil && old.Status.Phase != corev1alpha1.LogicalClusterPhaseInactive:
 		warnOfNoEffect(ctx, "the annotation "+inactiveAnnotation, predates)
 	}
-	for _, key := range []string{inactiveAnnotation, tenancy.OlderInactiveAnnotation} {
-		if value := self.Annotations[key]; value != "" && value != "true" && value != "false" {
-			warnOfNoEffect(ctx, "the annotation "+key, `its value is not "true"`)
-		}
-	}
+	warnOfFlag(ctx, self, inactiveAnnotation)
+	warnOfFlag(ctx, self, tenancy.OlderInactiveAnnotation)
 	if warnOfForce(ctx, self, old); self.Spec.Owner != nil {
 		keepAndWarn(ctx, self, old, "set it on the Workspace, in the parent", treeapi.ForceDeleteAnnotation)
 	}

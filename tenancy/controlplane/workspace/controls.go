@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
@@ -36,9 +35,8 @@ func validateControls(workspace *tenancyv1alpha1.Workspace) field.ErrorList {
 // warnOfForce is for an object whose old state may be nil.
 func warnOfForce[T storage.Object](ctx context.Context, object, old T) {
 	var none T
-	value := object.GetAnnotations()[treeapi.ForceDeleteAnnotation]
-	if !slices.Contains([]string{"", "true", "false"}, value) && (old == none || old.GetAnnotations()[treeapi.ForceDeleteAnnotation] != value) {
-		warnOfNoEffect(ctx, "the annotation "+treeapi.ForceDeleteAnnotation, `its value is not "true"`)
+	if key := treeapi.ForceDeleteAnnotation; old == none || old.GetAnnotations()[key] != object.GetAnnotations()[key] {
+		warnOfFlag(ctx, object, key)
 	}
 }
 

@@ -30,7 +30,7 @@ func withInheritance(kind *registry.Kind[*validating.PolicyBinding], data *stora
 	}
 	kind.Warn = func(ctx context.Context, binding, _ *validating.PolicyBinding) []string {
 		if !treeapi.IsInherited(binding) {
-			return treeapi.WarnOfInheritValue(binding)
+			return tenancy.WarnOfFlag(binding, treeapi.InheritAnnotation)
 		}
 		warnings := warnOfSelectors("this binding", binding.Spec.MatchResources)
 		if policy, _ := ValidatingPolicies.Get(data, tenancy.ClusterFrom(ctx), "", binding.Spec.PolicyName); policy != nil { // a warning can do without
