@@ -60,7 +60,10 @@ func (s *Store) follow() {
 
 // apply publishes one snapshot for some revisions, or none if a value cannot be decrypted.
 func (s *Store) apply(revisions []backend.Revision) error {
-	next := s.Snapshot().fork()
+	return s.applyTo(s.Snapshot().fork(), revisions)
+}
+
+func (s *Store) applyTo(next *Snapshot, revisions []backend.Revision) error {
 	var all []*Change
 	var byRevision [][]*Change
 	for _, revision := range revisions {

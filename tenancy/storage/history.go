@@ -123,7 +123,7 @@ func (c *Change) weight() int {
 	if c.collection != Bindings.Collection {
 		return 1
 	}
-	const growthOnDecoding, bytesPerPointer = 4, 8
+	const bytesPerPointer = 8
 	return 1 + (c.Old.Size()*growthOnDecoding+len(c.Before)*bytesPerPointer)/bytesPerChange
 }
 

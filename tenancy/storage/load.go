@@ -40,7 +40,8 @@ func (s *Store) catchUp(ctx context.Context) error {
 func (s *Store) replay(ctx context.Context, through int64) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	var follower sync.WaitGroup
-	follower.Go(func() { cancel(s.backend.Follow(ctx, s.Revision(), s.apply)) })
+	apply := func(revisions []backend.Revision) error { return s.applyTo(s.Snapshot().takeOver(), revisions) }
+	follower.Go(func() { cancel(s.backend.Follow(ctx, s.Revision(), apply)) })
 	defer follower.Wait()
 	defer cancel(nil)
 	if s.Wait(ctx, through) != nil {

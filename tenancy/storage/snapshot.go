@@ -81,6 +81,13 @@ func (s *Snapshot) fork() *Snapshot {
 	}
 }
 
+// takeOver is fork for a snapshot whose keys and history nobody can be reading, as during a start. It spares copying them.
+func (s *Snapshot) takeOver() *Snapshot {
+	next := *s
+	next.superseded, next.index = make(chan struct{}), s.index.Fork()
+	return &next
+}
+
 // A snapshot that has not been published takes a change in three parts: its key at once, and then the directory's index and the others in any order.
 
 func (s *Snapshot) takeKey(change *Change) {

@@ -17,6 +17,9 @@ import (
 	"github.com/warren-gateway/warren/tenancy"
 )
 
+// growthOnDecoding is about how much larger a built-in object is than its value.
+const growthOnDecoding = 4
+
 // Object is a pointer to an API type.
 type Object interface {
 	comparable
@@ -67,6 +70,19 @@ func (t Table[T]) Get(from Reader, cluster logicalcluster.Name, namespace, name 
 		return t.Decode(from.Get(key))
 	}
 	return object, err
+}
+
+// GetOften is [Table.Get] for an object that is read far more often than it is written. It keeps the object decoded.
+func (t Table[T]) GetOften(from Reader, cluster logicalcluster.Name, namespace, name string) (T, error) {
+	if record := from.Get(t.Key(cluster, namespace, name)); record != nil {
+		if kept, err := Derive(record, Form{Name: "object"}, func() (T, int, error) {
+			object, err := t.Decode(record)
+			return object, growthOnDecoding * record.Size(), err
+		}); err == nil {
+			return kept.DeepCopyObject().(T), nil
+		}
+	}
+	return t.Get(from, cluster, namespace, name)
 }
 
 // List returns a workspace's objects, or those in one of its namespaces.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os/exec"
 	"time"
 )
 
@@ -61,18 +62,31 @@ func (b *bench) furnished(ctx context.Context) error {
 	return err
 }
 
-// idle weighs idle workspaces, and has the baseline start on the same ones.
+// idle weighs idle workspaces, and has the baseline start on the same ones: while their creation is still in the history, and once it has been compacted.
 func (b *bench) idle(ctx context.Context) error {
 	s, took, err := b.weighIdle(ctx, b.scaled(40_000))
 	if err != nil || b.baseline == "" {
 		return err
 	}
-	s.commands[0][0] = b.baseline
-	base, _, err := b.restarted(ctx, s)
-	if err == nil {
-		timesLess(&b.report, fmt.Sprintf("restart with %s workspaces, against the baseline", count(b.scaled(40_000))), took, base, short, 2)
+	compare := func(when string) error {
+		s.commands[0][0] = b.baseline
+		base, _, err := b.restarted(ctx, s)
+		if s.commands[0][0] = b.warren; err == nil {
+			timesLess(&b.report, fmt.Sprintf("restart with %s workspaces %s, against the baseline", count(b.scaled(40_000)), when), took, base, short, 2)
+		}
+		return err
 	}
-	return err
+	if err := compare("that have just been created"); err != nil {
+		return err
+	}
+	s.stop()
+	if output, err := exec.CommandContext(ctx, b.warren, "compact", "--root-directory="+s.file("warren")).CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, output)
+	}
+	if took, _, err = b.restarted(ctx, s); err != nil {
+		return err
+	}
+	return compare("and no history to rebuild")
 }
 
 func (b *bench) weighIdle(ctx context.Context, n int) (*server, time.Duration, error) {

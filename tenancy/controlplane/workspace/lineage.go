@@ -45,7 +45,7 @@ func (t *pinnedType) maintains() bool {
 
 // readType returns a type, or nil.
 func (m *Manager) readType(home logicalcluster.Name, name string) (*pinnedType, error) {
-	found, err := storage.WorkspaceTypes.Get(m.Store, home, "", name)
+	found, err := storage.WorkspaceTypes.GetOften(m.Store, home, "", name)
 	if found == nil {
 		return nil, err
 	}
