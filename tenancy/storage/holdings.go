@@ -38,7 +38,7 @@ func newHoldings() holdings {
 func (h *holdings) weight() int { return h.all.weight + len(h.workspaces) }
 
 // loser returns the workspace whose oldest changes are to go. What has been compacted goes first, then
-// what is more than a modest share, then the oldest. So neither a busy tenant nor many idle ones starve another.
+// what is more than a modest share, then the oldest. So within a modest share, a change stays until it is the oldest of all.
 func (h *holdings) loser(compacted int64) *holder {
 	tenant := h.all.immodest()
 	if first := h.all.byAge[0]; tenant == nil || first.oldest <= compacted {

@@ -40,7 +40,12 @@ func (s *Store) catchUp(ctx context.Context) error {
 func (s *Store) replay(ctx context.Context, through int64) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	var follower sync.WaitGroup
-	apply := func(revisions []backend.Revision) error { return s.applyTo(s.Snapshot().takeOver(), revisions) }
+	apply := func(revisions []backend.Revision) error {
+		if s.Revision() >= through { // this snapshot is to be served, so a batch that fails must leave it whole
+			return s.apply(revisions)
+		}
+		return s.applyTo(s.Snapshot().takeOver(), revisions)
+	}
 	follower.Go(func() { cancel(s.backend.Follow(ctx, s.Revision(), apply)) })
 	defer follower.Wait()
 	defer cancel(nil)

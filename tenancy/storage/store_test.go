@@ -3,6 +3,7 @@ package storage_test
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/warren-gateway/warren/tenancy/storage"
@@ -213,5 +215,30 @@ func TestStoresThatShareAnEtcdLoseNoUpdate(t *testing.T) {
 	all.Wait()
 	if got := valueOf(t, open(t, etcd).Get(key)); got != strconv.Itoa(writers*rounds) {
 		t.Errorf("%d increments came to %s", writers*rounds, got)
+	}
+}
+
+func TestAnObjectThatIsKeptDecodedIsTheCallersOwnAndCurrent(t *testing.T) {
+	t.Parallel()
+	data := open(t, testetcd.Start(t))
+	for _, phase := range []corev1.NamespacePhase{corev1.NamespaceActive, corev1.NamespaceTerminating} {
+		_, err := data.Do(t.Context(), func(txn *storage.Txn) error {
+			namespace := storage.NewNamespace("shop")
+			namespace.Status.Phase = phase
+			return storage.Namespaces.Put(txn, "home", namespace)
+		})
+		must(t, err)
+		want, err := storage.Namespaces.Get(data, "home", "", "shop")
+		must(t, err)
+		for range 2 {
+			got, err := storage.Namespaces.GetOften(data, "home", "", "shop")
+			if must(t, err); got.Status.Phase != phase || !reflect.DeepEqual(got, want) {
+				t.Errorf("got %v, want %v", got, want)
+			}
+			clear(got.Labels)
+		}
+	}
+	if got, err := storage.Namespaces.GetOften(data, "home", "", "absent"); got != nil || err != nil {
+		t.Errorf("one that is absent: %v, %v", got, err)
 	}
 }

@@ -1,8 +1,6 @@
 package customresource
 
 import (
-	"encoding/json"
-
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	structuralschema "k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
@@ -19,13 +17,10 @@ type structures map[schema.GroupVersionKind]*structuralschema.Structural
 
 // structuresOf also says about how much memory they take, besides their names. They are nil if the stock handler would fail, or not prune.
 func structuresOf(spec *apiextensionsv1.CustomResourceDefinitionSpec) (all structures, bytes int) {
-	const bytesPerField, growthOfDefaults = 350, 50 // at worst, a default is a list of small maps
+	const bytesPerField = 350
 	strip := structuralschema.Visitor{Structural: func(field *structuralschema.Structural) bool {
 		field.Description, field.Title, field.ValueValidation, field.XValidations = "", "", nil, nil
-		if bytes += bytesPerField; field.Default.Object != nil {
-			encoded, _ := json.Marshal(field.Default.Object) // it was JSON
-			bytes += growthOfDefaults * len(encoded)
-		}
+		bytes += bytesPerField + sizeOf(field.Default.Object)
 		return true
 	}}
 	all = structures{}
@@ -43,6 +38,25 @@ func structuresOf(spec *apiextensionsv1.CustomResourceDefinitionSpec) (all struc
 		all[schema.GroupVersionKind{Group: spec.Group, Version: version.Name, Kind: spec.Names.Kind}] = structure
 	}
 	return all, bytes
+}
+
+// sizeOf is about how much memory decoded JSON takes.
+func sizeOf(value any) (bytes int) {
+	const bytesPerMap, bytesPerValue = 340, 40
+	switch value := value.(type) {
+	case map[string]any:
+		bytes = bytesPerMap
+		for key, field := range value {
+			bytes += 2*bytesPerValue + len(key) + sizeOf(field)
+		}
+	case []any:
+		for _, item := range value {
+			bytes += bytesPerValue + sizeOf(item)
+		}
+	case string:
+		bytes = len(value)
+	}
+	return bytes
 }
 
 // coerce removes what a structure has no place for. If lenient, that is also what is malformed in an embedded object's metadata.

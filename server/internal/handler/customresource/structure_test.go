@@ -61,6 +61,9 @@ func FuzzAReaderDecodesAsAWriterDoes(f *testing.F) {
 		common+`, second: {type: string, default: two}, parts: {type: array, items: {type: object, properties: {a: {type: integer}, b: {type: integer, default: 4}}}}`)
 	_, reader, _ := compiled(f, definition, reading)
 	_, writer, _ := compiled(f, definition, writing)
+	if reader.Shortcut([]byte(`{"apiVersion":"zoo.dev/v1","kind":"Owl","metadata":{"name":"a","generation":1}}`)) == nil {
+		f.Fatal("the shortcut declines an ordinary value")
+	}
 	for _, head := range []string{`"zoo.dev/v1","kind":"Owl"`, `"zoo.dev/v2","kind":"Owl"`, `"zoo.dev/v3","kind":"Owl"`, `"zoo.dev/v1","kind":"Bat"`} {
 		for _, metadata := range []string{
 			`"name":"a","generation":2`, `"name":"a","labels":7,"odd":1`,
@@ -89,7 +92,7 @@ func FuzzAReaderDecodesAsAWriterDoes(f *testing.F) {
 }
 
 // It weighs the heap, so it runs alone.
-func TestAReaderTakesNoMoreMemoryThanItIsCachedWith(t *testing.T) {
+func TestAReaderIsCachedWithAboutTheMemoryThatItTakes(t *testing.T) {
 	many := func(n int, field string) string {
 		var fields strings.Builder
 		for i := range n {
@@ -108,6 +111,7 @@ func TestAReaderTakesNoMoreMemoryThanItIsCachedWith(t *testing.T) {
 		"versions":  {"", "", "", "", "", ""},
 		"described": {many(100, `{type: string, maxLength: 63, pattern: "^[a-z]+$", description: "One of the many options that a machine may have."}`)},
 		"nested":    {many(300, `{type: object, properties: {a: {type: string}}}`)},
+		"long text": {"text: {type: string, default: " + strings.Repeat("a", 200_000) + "}"},
 		"defaults":  {many(20, `{type: array, items: {type: object, properties: {a: {type: integer}}}, default: [`+strings.Repeat("{a: 1}, ", 50)+`]}`)},
 	} {
 		definition, handlers := define(t, versions...), make([]stockHandler, 50)
@@ -117,7 +121,7 @@ func TestAReaderTakesNoMoreMemoryThanItIsCachedWith(t *testing.T) {
 			handlers[i], _, _ = compiled(t, definition, reading)
 		}
 		each := (live() - before) / len(handlers)
-		if runtime.KeepAlive(handlers); each > estimate {
+		if runtime.KeepAlive(handlers); each > estimate || each < estimate/3 { // too high a figure would push out others' schemas
 			t.Errorf("%s: a reader takes %d bytes, and is cached as %d", name, each, estimate)
 		}
 	}
