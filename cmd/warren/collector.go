@@ -5,6 +5,7 @@ import (
 	"os"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -46,7 +47,7 @@ func (l *lull) begins(live, allocated uint64) bool {
 
 // paceCollector lets garbage grow with the part of the heap that a collection has to scan, until ctx ends.
 // By default Go lets it grow as large as all that is live, which doubles the cache though its values hold no pointers.
-func paceCollector(ctx context.Context) {
+func paceCollector(ctx context.Context, started *atomic.Bool) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
@@ -56,7 +57,7 @@ func paceCollector(ctx context.Context) {
 	current := 100
 	wait.UntilWithContext(ctx, func(context.Context) {
 		metrics.Read(heap)
-		if lull.begins(heap[0].Value.Uint64(), heap[2].Value.Uint64()) {
+		if started.Load() && lull.begins(heap[0].Value.Uint64(), heap[2].Value.Uint64()) { // a start that waits for the disk is no lull
 			debug.FreeOSMemory()
 		}
 		live, scanned := max(heap[0].Value.Uint64(), 1), heap[1].Value.Uint64()

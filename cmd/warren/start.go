@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -44,8 +45,10 @@ func start(ctx context.Context, options server.Options, out io.Writer) error {
 	ctx, restoreSignals := signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt)
 	defer restoreSignals()
 
-	go paceCollector(ctx)
+	var started atomic.Bool
+	go paceCollector(ctx, &started)
 	running, err := server.Start(ctx, options)
+	started.Store(true)
 	if err != nil {
 		if ctx.Err() != nil {
 			return nil // told to stop while starting

@@ -44,6 +44,8 @@ const (
 	AccountToken
 	// Deletion is a deletionTimestamp.
 	Deletion
+	// Mount is that of a Workspace.
+	Mount
 
 	// stale is set if the value is not encrypted as a write would now encrypt it.
 	stale
@@ -72,6 +74,9 @@ func (s *Store) newRecord(ctx context.Context, entry backend.Entry) (*Record, er
 	}
 	if strings.HasPrefix(r.Key, string(Secrets.Collection)) && holds(string(corev1.SecretTypeServiceAccountToken)) {
 		r.set(AccountToken)
+	}
+	if strings.HasPrefix(r.Key, string(Workspaces.Collection)) && holds(`"mount"`) {
+		r.set(Mount)
 	}
 	return r, nil
 }

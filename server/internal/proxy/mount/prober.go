@@ -27,7 +27,9 @@ func (m *Mounts) Controllers() []controller.Controller {
 	return []controller.Controller{{
 		Name: "probing mounts", Prefix: string(storage.Workspaces.Collection), Workers: 2, Reconcile: m.prober.reconcile,
 		// spec.mount cannot change, so no update is of interest, least of all the probe's own.
-		Wants: func(change *storage.Change) bool { return change.Old == nil || change.New == nil },
+		Wants: func(change *storage.Change) bool {
+			return change.Record().MayHold(storage.Mount) && (change.Old == nil || change.New == nil)
+		},
 	}}
 }
 
