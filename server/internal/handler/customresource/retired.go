@@ -1,6 +1,7 @@
 package customresource
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
@@ -24,8 +25,11 @@ func (c retiringCodec) Decode(value []byte, defaults *schema.GroupVersionKind, i
 	if err != nil || !ok {
 		return decoded, kind, err
 	}
-	found, _, _ := unstructured.NestedFieldNoCopy(object.Object, "metadata", "managedFields")
-	entries, _ := found.([]any)
+	metadata, ok := object.Object["metadata"].(map[string]any)
+	if !ok { // on which the stock codec would panic
+		return nil, nil, errors.New("it has no metadata")
+	}
+	entries, _ := metadata["managedFields"].([]any)
 	for _, entry := range entries {
 		fields, _ := entry.(map[string]any)
 		if name, _ := fields["apiVersion"].(string); name != "" && isRetired(name, c.definition) {

@@ -64,6 +64,7 @@ func FuzzAReaderDecodesAsAWriterDoes(f *testing.F) {
 	if reader.Shortcut([]byte(`{"apiVersion":"zoo.dev/v1","kind":"Owl","metadata":{"name":"a","generation":1}}`)) == nil {
 		f.Fatal("the shortcut declines an ordinary value")
 	}
+	f.Add([]byte(`{"apiVersion":"zoo.dev/v1","kind":"Owl"}`))
 	for _, head := range []string{`"zoo.dev/v1","kind":"Owl"`, `"zoo.dev/v2","kind":"Owl"`, `"zoo.dev/v3","kind":"Owl"`, `"zoo.dev/v1","kind":"Bat"`} {
 		for _, metadata := range []string{
 			`"name":"a","generation":2`, `"name":"a","labels":7,"odd":1`,
