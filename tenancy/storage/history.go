@@ -180,8 +180,8 @@ func (h *history) drop(cluster logicalcluster.Name, least int) (weight int, olde
 		h.byCollection.Delete(change)
 		raise := func(interest Interest) {
 			key := interest.floorKey()
-			if floor, _ := h.floors.Set(key, change.Revision); floor > change.Revision {
-				h.floors.Set(key, floor)
+			if floor, _ := h.floors.Get(key); floor < change.Revision {
+				h.floors.Set(key, change.Revision)
 			}
 		}
 		if everyone := (audience{collection: change.collection}); !told[everyone] {

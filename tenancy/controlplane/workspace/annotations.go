@@ -29,6 +29,9 @@ func warnOfNoEffect(ctx context.Context, what, why string) {
 }
 
 func warnOfFlag(ctx context.Context, object metav1.Object, key string) {
+	if object.GetAnnotations()[key] == "" { // on a workspace, that is the same as none
+		return
+	}
 	for _, text := range tenancy.WarnOfFlag(object, key) {
 		warning.AddWarning(ctx, "", text)
 	}

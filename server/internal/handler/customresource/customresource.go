@@ -90,19 +90,20 @@ func (h *Handlers) compile(definition *apiset.Definition, use use) (handler stoc
 	if err != nil {
 		return nil, defaults, 0, err
 	}
-	if bounds.DropUnsafePaths(&crd.Spec); use == readingAcross {
+	bounds.DropUnsafePaths(&crd.Spec)
+	if use == readingAcross {
 		addWorkspaceColumns(&crd.Spec)
 	}
 	options := storageOptions{
 		shared: h.shared, codec: retiringCodec{unstructured.UnstructuredJSONScheme, definition},
-		withPaths: use == readingAcross, defaults: bounds.DefaultsOf(&crd.Spec), definition: definition, spec: &crd.Spec,
+		use: use, defaults: bounds.DefaultsOf(&crd.Spec), definition: definition, spec: &crd.Spec,
 	}
 	if definition.MetadataOnly {
 		options.codec = metadataCodec{unstructured.UnstructuredJSONScheme, definition.Resources[0].StoredKind}
 	} else {
 		options.structures, bytes = structuresOf(&crd.Spec)
 	}
-	if options.schemaless = use != writing && options.structures != nil; options.schemaless {
+	if options.schemaless() {
 		options.codec = shapingCodec{options.codec, options.structures, true}
 		for i := range crd.Spec.Versions {
 			crd.Spec.Versions[i].Schema = apiset.AnyObject()

@@ -64,14 +64,15 @@ func (o oneCRD) AddEventHandler(cache.ResourceEventHandler) (cache.ResourceEvent
 type storageOptions struct {
 	shared     objectstore.Shared
 	codec      runtime.Codec
-	withPaths  bool
+	use        use
 	defaults   bounds.Defaults
 	definition *apiset.Definition
 	spec       *apiextensionsv1.CustomResourceDefinitionSpec
 	structures structures
-	// schemaless says that the handler has been given no schema, and so must only read.
-	schemaless bool
 }
+
+// schemaless reports whether the handler is given no schema, which only one that reads can do without.
+func (s storageOptions) schemaless() bool { return s.use != writing && s.structures != nil }
 
 // GetRESTOptions returns a new config each time, because the stock handler wraps its codec in place.
 func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.Object) (generic.RESTOptions, error) {
@@ -84,14 +85,14 @@ func (s storageOptions) GetRESTOptions(resource schema.GroupResource, _ runtime.
 			newObject, _ func() runtime.Object, _ apistorage.AttrFunc, _ apistorage.IndexerFuncs, _ *cache.Indexers,
 		) (apistorage.Interface, factory.DestroyFunc, error) {
 			objects := &objectstore.Storage{
-				Shared: s.shared, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.definition.WebhookCluster != "", WithPaths: s.withPaths,
+				Shared: s.shared, Prefix: prefix, Codec: config.Codec, CallsWebhook: s.definition.WebhookCluster != "", WithPaths: s.use == readingAcross,
 				CheckValue: s.defaults.Check, Defaults: s.defaults, New: newObject,
 			}
 			kind := newObject().GetObjectKind().GroupVersionKind()
-			if objects.Maker = Maker(s.definition, kind.Version); s.withPaths {
+			if objects.Maker = Maker(s.definition, kind.Version); objects.WithPaths {
 				objects.Maker += string(readingAcross)
 			}
-			if s.schemaless {
+			if s.schemaless() {
 				objects.Codec = shapingCodec{config.Codec, s.structures, false}
 			}
 			for _, version := range s.spec.Versions {

@@ -63,7 +63,7 @@ func sizeOf(value any) (bytes int) {
 func coerce(content map[string]any, structure *structuralschema.Structural, lenient bool) error {
 	pruning.Prune(content, structure, true)
 	defaulting.PruneNonNullableNullsWithoutDefaults(content, structure)
-	if err := objectmeta.Coerce(nil, content, structure, false, lenient); err != nil {
+	if err := objectmeta.Coerce(nil, content, structure, false, lenient); err != nil { // a pointer, whose nil is not a nil error
 		return err
 	}
 	return nil
