@@ -88,7 +88,7 @@ func TestADeletedTreeIsKeptAndComesBackWhole(t *testing.T) {
 		c.Get(t, marketWidgets).Expect(t, http.StatusForbidden)
 	}
 	apiRefused(t, org.Do(t, http.MethodPost, testserver.WorkspacesPath, accessWorkspace("team", "")), http.StatusForbidden, "with 2 in use")
-	wantText(t, org.Kubectl().Run(t, "get", "deletedworkspaces"), team.ID, "team", "in 60m")
+	wantText(t, org.Kubectl().Run(t, "get", "deletedworkspaces"), team.ID, "team", "in 2d2h")
 	treeUndelete(t, treeAs(org, "alice"), team.ID).Expect(t, http.StatusForbidden)
 	org.Do(t, http.MethodPost, treeDeleted+"/"+team.ID+"/undelete?dryRun=All", `{}`).Expect(t, http.StatusCreated)
 	deep.Get(t, marketWidgets).Expect(t, http.StatusForbidden)

@@ -29,12 +29,15 @@ const (
 	treeInherit   = "tenancy.warren.dev/inherit"
 )
 
+// treeRetention shows as 2d2h for half an hour, however slowly a test runs.
+const treeRetention = 50*time.Hour + 30*time.Minute
+
 // treeServer inherits access and keeps what is deleted. Its users are alice, bob and, in the group audit, carol.
 func treeServer(t *testing.T, more ...testserver.Option) *testserver.Server {
 	t.Helper()
 	return testserver.Start(t, append([]testserver.Option{
 		testserver.WithUser("alice"), testserver.WithUser("bob"), testserver.WithUser("carol", "audit"),
-		testserver.WithOptions(func(o *server.Options) { o.EnableInheritedAccess, o.DeletedWorkspaceRetention = true, time.Hour }),
+		testserver.WithOptions(func(o *server.Options) { o.EnableInheritedAccess, o.DeletedWorkspaceRetention = true, treeRetention }),
 	}, more...)...)
 }
 
