@@ -18,6 +18,23 @@ func headroom(live, scanned uint64) uint64 {
 	return max(min(2*live, cheapBytes), min(live, scanned*3/2))
 }
 
+// pace is the headroom as a percentage of what the last collection found live.
+type pace struct {
+	live    uint64
+	percent int
+}
+
+// changes heeds only the first look after a collection, because Go adds all that is allocated from then on to scanned.
+func (p *pace) changes(live, scanned uint64) bool {
+	const leastPercent = 5 // at zero it would collect without pause
+	if live == p.live {
+		return false
+	}
+	before := p.percent
+	p.live, p.percent = live, max(int(100*headroom(live, scanned)/live), leastPercent)
+	return p.percent != before
+}
+
 const paceInterval = 250 * time.Millisecond
 
 // lull finds when work has stopped. Go would keep its garbage for two minutes, and give the room back over several more.
@@ -53,17 +70,14 @@ func paceCollector(ctx context.Context, started *atomic.Bool) {
 	}
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
 	var lull lull
-	const leastPercent = 5 // at zero it would collect without pause
-	current := 100
+	var pace pace
 	wait.UntilWithContext(ctx, func(context.Context) {
 		metrics.Read(heap)
 		if started.Load() && lull.begins(heap[0].Value.Uint64(), heap[2].Value.Uint64()) { // a start that waits for the disk is no lull
 			debug.FreeOSMemory()
 		}
-		live, scanned := max(heap[0].Value.Uint64(), 1), heap[1].Value.Uint64()
-		if percent := max(int(100*headroom(live, scanned)/live), leastPercent); percent != current {
-			current = percent
-			debug.SetGCPercent(percent) // it stops the world
+		if pace.changes(heap[0].Value.Uint64(), heap[1].Value.Uint64()) {
+			debug.SetGCPercent(pace.percent) // it stops the world
 		}
 	}, paceInterval)
 }

@@ -34,3 +34,17 @@ func TestALullBeginsOnceAfterMuchWork(t *testing.T) {
 		}
 	}
 }
+
+func TestGarbageEarnsNoHeadroom(t *testing.T) {
+	const mib = 1 << 20
+	var p pace
+	for i, look := range []struct {
+		live, scanned uint64
+		percent       int
+	}{{0, 2, 0}, {800, 200, 37}, {800, 400, 37}, {800, 600, 37}, {900, 600, 100}} {
+		before := p.percent
+		if changed := p.changes(look.live*mib, look.scanned*mib); p.percent != look.percent || changed != (before != look.percent) {
+			t.Errorf("look %d: %d%% and changed is %t, want %d%%", i, p.percent, changed, look.percent)
+		}
+	}
+}
