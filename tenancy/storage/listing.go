@@ -5,6 +5,8 @@ import (
 	"iter"
 	"maps"
 	"slices"
+
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
 // Listing is a range as it was at one revision. A past one is the snapshot with the
@@ -71,7 +73,8 @@ func (l Listing) Records(ctx context.Context) iter.Seq2[*Record, error] {
 
 func (l Listing) fetched(ctx context.Context) iter.Seq2[*Record, error] {
 	return func(yield func(*Record, error) bool) {
-		for page, err := range l.store.pages(ctx, l.keys, l.revision) {
+		start, end := l.keys.bounds()
+		for page, err := range l.store.pages(ctx, backend.Query{Start: start, End: end, Revision: l.revision}) {
 			if err != nil {
 				yield(nil, err)
 				return

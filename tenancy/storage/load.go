@@ -5,7 +5,6 @@ import (
 	"context"
 	"iter"
 	"slices"
-	"strings"
 	"sync"
 
 	"k8s.io/klog/v2"
@@ -69,18 +68,15 @@ func (s *Store) load(ctx context.Context, revision int64) (err error) {
 		}
 	}()
 	next.revision = revision
-	first := s.options.Index.First()
-	for _, prefix := range append(first, AllKeys) {
-		for page, err := range backend.Ahead(s.pages(ctx, Range{Prefix: prefix}, next.revision)) {
+	for _, part := range loadOrder(s.options.Index.First()) {
+		part.Revision = next.revision
+		for page, err := range backend.Ahead(s.pages(ctx, part)) {
 			if err != nil {
 				return err
 			}
 			next.revision = page.Revision
 			changes := make([]*Change, 0, len(page.Entries))
 			for _, entry := range page.Entries {
-				if prefix == AllKeys && slices.ContainsFunc(first, func(taken string) bool { return strings.HasPrefix(entry.Key, taken) }) {
-					continue
-				}
 				record, err := s.newRecord(ctx, entry)
 				if err != nil {
 					return err
@@ -111,6 +107,18 @@ func (s *Store) load(ctx context.Context, revision int64) (err error) {
 	return nil
 }
 
+// loadOrder cuts all keys into ranges: those of some prefixes, and then what lies around them.
+func loadOrder(first []string) (parts []backend.Query) {
+	for _, prefix := range first {
+		parts = append(parts, backend.Query{Start: prefix, End: backend.PrefixEnd(prefix)})
+	}
+	start := AllKeys
+	for _, prefix := range slices.Sorted(slices.Values(first)) {
+		parts, start = append(parts, backend.Query{Start: start, End: prefix}), backend.PrefixEnd(prefix)
+	}
+	return append(parts, backend.Query{Start: start, End: backend.PrefixEnd(AllKeys)})
+}
+
 func difference(old, next *Snapshot) (changes []*Change) {
 	for record := range old.Scan(Range{Prefix: AllKeys}) {
 		if next.Get(record.Key) == nil {
@@ -125,11 +133,10 @@ func difference(old, next *Snapshot) (changes []*Change) {
 	return changes
 }
 
-// pages reads a range from the backend, as of a revision or of the latest.
-func (s *Store) pages(ctx context.Context, keys Range, revision int64) iter.Seq2[backend.Page, error] {
+// pages reads a range from the backend. Errors are API statuses.
+func (s *Store) pages(ctx context.Context, query backend.Query) iter.Seq2[backend.Page, error] {
 	return func(yield func(backend.Page, error) bool) {
-		start, end := keys.bounds()
-		for page, err := range backend.Pages(ctx, s.backend, backend.Query{Start: start, End: end, Revision: revision}) {
+		for page, err := range backend.Pages(ctx, s.backend, query) {
 			if !yield(page, s.explain(err, s.unreachable)) {
 				return
 			}

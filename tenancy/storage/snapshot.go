@@ -20,7 +20,7 @@ const degree = 16
 
 // Index is what is derived from the stored objects for routing. It never changes once its snapshot is published.
 type Index interface {
-	// First lists the prefixes that a load must give it before any others.
+	// First lists the prefixes that a load must give it before any others. None lies within another.
 	First() []string
 	// Fork returns a copy to change.
 	Fork() Index

@@ -1,20 +1,24 @@
 package directory
 
 import (
+	"context"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/kcp-dev/logicalcluster/v3"
+	corev1alpha1 "github.com/kcp-dev/sdk/apis/core/v1alpha1"
 	tenancyv1alpha1 "github.com/kcp-dev/sdk/apis/tenancy/v1alpha1"
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/tenancy"
@@ -72,19 +76,7 @@ func (x *index) Take(changes []*storage.Change) {
 			})
 		}
 	}
-	var drafts map[logicalcluster.Name]*draft
-	for _, change := range changes {
-		place := storage.PlaceOf(change.Record().Key)
-		read := readers[place.Collection]
-		if read == nil {
-			continue
-		}
-		if drafts[place.Cluster] == nil {
-			set(&drafts, place.Cluster, x.draft(place.Cluster))
-		}
-		contain(change, func() error { return read(drafts[place.Cluster], place.Name, change.New) })
-	}
-	for id, changed := range drafts {
+	for id, changed := range x.draftsAfter(changes) {
 		x.replace(x.cluster(id), changed.finish(x.server.apis))
 		x.changed()
 	}
@@ -92,6 +84,33 @@ func (x *index) Take(changes []*storage.Change) {
 		record := change.Record()
 		x.addUp(record.Cluster, treeapi.Growth(record.Key, change.Old.Size(), change.New.Size()))
 	}
+}
+
+// draftsAfter gives each change to its reader. Decoding LogicalClusters is most of
+// a start's work, and each changes nothing but its own draft, so many are read side by side.
+func (x *index) draftsAfter(changes []*storage.Change) (drafts map[logicalcluster.Name]*draft) {
+	const many = 128
+	var apart []func()
+	for _, change := range changes {
+		place := storage.PlaceOf(change.Record().Key)
+		read := readers[place.Collection]
+		if read == nil {
+			continue
+		}
+		next := drafts[place.Cluster]
+		if next == nil {
+			next = x.draft(place.Cluster)
+			set(&drafts, place.Cluster, next)
+		}
+		take := func() { contain(change, func() error { return read(next, place.Name, change.New) }) }
+		if len(changes) >= many && place.Collection == storage.LogicalClusters.Collection && place.Name == corev1alpha1.LogicalClusterName {
+			apart = append(apart, take)
+		} else {
+			take()
+		}
+	}
+	workqueue.ParallelizeUntil(context.Background(), runtime.GOMAXPROCS(0), len(apart), func(i int) { apart[i]() })
+	return drafts
 }
 
 // changed gives the index a version that no other has had, and returns it.

@@ -2,6 +2,7 @@ package directory_test
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/kcp-dev/logicalcluster/v3"
@@ -18,6 +19,7 @@ import (
 	"github.com/warren-gateway/warren/tenancy/controlplane/directory"
 	"github.com/warren-gateway/warren/tenancy/controlplane/kcpapi"
 	"github.com/warren-gateway/warren/tenancy/storage"
+	"github.com/warren-gateway/warren/tenancy/storage/backend"
 	"github.com/warren-gateway/warren/test/testetcd"
 )
 
@@ -35,17 +37,22 @@ type indexed struct {
 
 func start(t *testing.T, changes ...change) indexed {
 	t.Helper()
+	d := openOn(t, testetcd.Start(t))
+	d.write(t, changes...)
+	return d
+}
+
+func openOn(t *testing.T, database backend.Backend) indexed {
+	t.Helper()
 	index := directory.New()
 	index.Serve(apiset.New(&apiset.Resource{GroupVersionResource: schema.GroupVersionResource{Version: "v1", Resource: "secrets"}}))
-	data, err := storage.Open(t.Context(), testetcd.Start(t), storage.Options{Index: index.Index()})
+	data, err := storage.Open(t.Context(), database, storage.Options{Index: index.Index()})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(data.Close)
-	d := indexed{index, data}
-	d.Follow(data)
-	d.write(t, changes...)
-	return d
+	index.Follow(data)
+	return indexed{index, data}
 }
 
 // write makes a revision of each change.
@@ -182,6 +189,30 @@ func TestWherePathsLead(t *testing.T) {
 }
 
 // The IDs are in stored keys, so they may never change.
+func TestALoadOfManyWorkspacesAgreesWithTheirWrites(t *testing.T) {
+	t.Parallel()
+	database := testetcd.Start(t)
+	written := openOn(t, database)
+	written.write(t, workspace(tenancy.Root, "root"))
+	ids := []logicalcluster.Name{tenancy.Root}
+	for i := range 400 { // so that a page is long enough to be read side by side
+		id := logicalcluster.Name(fmt.Sprint("w", i))
+		written.write(t, child(id, ids[i/4], fmt.Sprint("name", i)))
+		ids = append(ids, id)
+	}
+	written.write(t, damage(selfKey("w399")))
+	if err := written.store.Compact(t.Context(), written.store.Revision()); err != nil {
+		t.Fatal(err)
+	}
+	loaded := openOn(t, database)
+	for _, id := range ids {
+		describe := func(d indexed) string { return fmt.Sprint(d.Path(id), d.Used(id), d.Lineage(id).Broken()) }
+		if got, want := describe(loaded), describe(written); got != want {
+			t.Errorf("%s is loaded as %s, want %s", id, got, want)
+		}
+	}
+}
+
 func TestOnlyHomesHaveAnIDInAdvance(t *testing.T) {
 	for path, want := range map[string]logicalcluster.Name{"user:ann": "w6yvuojgjhvplhex", "user": "", "user:ann:web": "", "root:ann": "", "root:user:ann": ""} {
 		t.Run(path, func(t *testing.T) {

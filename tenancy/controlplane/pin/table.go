@@ -2,6 +2,7 @@ package pin
 
 import (
 	"context"
+	"slices"
 
 	"github.com/kcp-dev/logicalcluster/v3"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -117,7 +118,11 @@ func (p *Pins) Adopt(ctx context.Context) {
 
 func (p *Pins) adopt(ctx context.Context, table Table, referencesOf func(*storage.Record) ([]Reference, error)) {
 	records := p.Store.Scan(storage.Range{Prefix: string(table.holders)})
+	needsPin := func(reference Reference) bool { return !lasts(reference.Path) }
 	for _, record := range records {
+		if references, err := referencesOf(record); err == nil && !slices.ContainsFunc(references, needsPin) {
+			continue // as for most workspaces, which the start need not wait for
+		}
 		place := storage.PlaceOf(record.Key)
 		_, err := p.Store.Do(ctx, func(txn *storage.Txn) error {
 			current := txn.Get(record.Key)
