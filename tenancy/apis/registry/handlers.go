@@ -23,6 +23,7 @@ import (
 
 	"github.com/warren-gateway/warren/tenancy/apis/apiset"
 	"github.com/warren-gateway/warren/tenancy/apis/objectstore"
+	"github.com/warren-gateway/warren/tenancy/stack"
 )
 
 // The limits of every API request, built in or custom.
@@ -77,7 +78,7 @@ func (c *Catalog) Handlers(models managedfields.TypeConverter, checks Checks) (m
 			Namer:                    handlers.ContextBasedNaming{Namer: meta.NewAccessor(), ClusterScoped: !e.resource.Namespaced},
 			Serializer:               codecs,
 			ParameterCodec:           metav1.ParameterCodec,
-			Creater:                  codecs.scheme, //nolint:misspell // as the library spells it
+			Creater:                  growingStack{codecs.scheme}, //nolint:misspell // as the library spells it
 			Convertor:                c.scheme,
 			Defaulter:                c.scheme,
 			Typer:                    c.scheme,
@@ -114,6 +115,14 @@ func (c *Catalog) Handlers(models managedfields.TypeConverter, checks Checks) (m
 		routes[Route{e.resource.GroupVersionResource, e.subresource}] = WithInputChecks(handler, codecs.body)
 	}
 	return routes, nil
+}
+
+// growingStack is the first thing that a create calls on the goroutine that the stock handler starts for it.
+type growingStack struct{ *runtime.Scheme }
+
+func (g growingStack) New(kind schema.GroupVersionKind) (runtime.Object, error) {
+	stack.GrowDeep()
+	return g.Scheme.New(kind)
 }
 
 // viaUnstructured keeps server-side apply from reading kcp's Go types by reflection.
