@@ -20,9 +20,7 @@ import (
 )
 
 const (
-	// A replaced value stays readable for at most keptFor, and for compactInterval less at least.
-	keptFor, compactInterval = 5 * time.Minute, 30 * time.Second
-	measureInterval          = time.Second
+	measureInterval = time.Second
 	// bytesPerVersion is what a database adds to a key and value.
 	bytesPerVersion = 100
 	// modestShare is the part of the quota, or of the history, that anyone may have.
@@ -182,38 +180,4 @@ func (s *Store) measure() {
 			})
 		}
 	}, measureInterval)
-}
-
-// compactRegularly drops old revisions until ctx ends.
-func (s *Store) compactRegularly(ctx context.Context) {
-	var revisions []int64 // one for each interval
-	wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) {
-		if revisions = append(revisions, s.Revision()); len(revisions) < int(keptFor/compactInterval) {
-			return
-		}
-		oldest := revisions[0]
-		if revisions = revisions[1:]; oldest > s.Compacted() && oldest <= s.Revision() {
-			if err := s.Compact(ctx, oldest); err != nil && ctx.Err() == nil {
-				klog.ErrorS(err, "Cannot compact the database", "database", s.backend.String())
-			}
-		}
-	}, compactInterval)
-}
-
-// Compact drops what only revisions before one need, which frees the shares that it took.
-func (s *Store) Compact(ctx context.Context, revision int64) error {
-	if err := s.backend.Compact(ctx, revision); err != nil {
-		return s.explain(err, s.unreachable)
-	}
-	_, err := s.refreshStatus(ctx)
-	return err
-}
-
-// Reclaim frees the space of all past revisions, and returns the database's size before and after.
-func (s *Store) Reclaim(ctx context.Context) (before, after int64, err error) {
-	if before, after, err = backend.Reclaim(ctx, s.backend, s.Revision()); err != nil {
-		return 0, 0, s.explain(err, s.unreachable)
-	}
-	_, err = s.refreshStatus(ctx)
-	return before, after, err
 }
