@@ -116,6 +116,7 @@ func TestMounts(t *testing.T) {
 func mountKubectlAndWatch(t *testing.T, home *testserver.Workspace) {
 	target := shared.Server(t).NewTenant(t)
 	mounted := mountAt(t, home, target.RESTConfig())
+	mounted.Do(t, http.MethodHead, testserver.ConfigMapsPath+"?watch=true", nil).Expect(t, http.StatusOK)
 	events := mounted.Watch(t, testserver.ConfigMapsPath+"?watch=true")
 	const manifest = testserver.YAML("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: plans}\n")
 	mounted.Kubectl().Apply(t, manifest, "--server-side")

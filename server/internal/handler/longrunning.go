@@ -61,7 +61,7 @@ func (h *Handler) withEnding(next http.Handler) http.Handler {
 			defer cancel(nil)
 			defer context.AfterFunc(h.draining, func() { cancel(http.ErrServerClosed) })()
 			if r.Method == http.MethodHead && info.Verb == "watch" {
-				cancel(nil) // the headers are all there is to send
+				w = afterHeaders(w, func() { cancel(nil) }) // they are all there is to send
 			}
 			if info.Verb == "watch" {
 				w = droppingStalls(w)
@@ -70,6 +70,15 @@ func (h *Handler) withEnding(next http.Handler) http.Handler {
 		}
 		next.ServeHTTP(w, r)
 	})
+}
+
+func afterHeaders(w http.ResponseWriter, then func()) http.ResponseWriter {
+	return httpsnoop.Wrap(w, httpsnoop.Hooks{WriteHeader: func(write httpsnoop.WriteHeaderFunc) httpsnoop.WriteHeaderFunc {
+		return func(code int) {
+			write(code)
+			then()
+		}
+	}})
 }
 
 // isStream reports whether a request is for a subresource that can stay open,

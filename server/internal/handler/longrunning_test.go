@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"k8s.io/apiserver/pkg/endpoints/request"
 )
 
 // stalledClient accepts a write at the very moment that it is given up on.
@@ -45,5 +47,20 @@ func TestAStalledWatchIsDroppedBeforeItsHandlerGoesOn(t *testing.T) {
 				time.Sleep(time.Minute)
 			})
 		})
+	}
+}
+
+// Before that it may have to wait: for its turn, for a webhook, or for a mount.
+func TestAHeadOfAWatchEndsOnlyWithItsHeaders(t *testing.T) {
+	var before, after error
+	watch := (&Handler{draining: t.Context()}).withEnding(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		before = r.Context().Err()
+		w.WriteHeader(http.StatusOK)
+		after = r.Context().Err()
+	}))
+	ctx := request.WithRequestInfo(t.Context(), &request.RequestInfo{IsResourceRequest: true, Verb: "watch"})
+	watch.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodHead, "/", nil))
+	if before != nil || after == nil {
+		t.Errorf("its context has %v before the headers, and %v after them", before, after)
 	}
 }
