@@ -202,10 +202,10 @@ func TestAnIssuersFaultsShowToItsAuthorAndDelayNoOther(t *testing.T) {
 		<-release
 		http.NotFound(w, r)
 	})
+	quick, _, other := trusting(running, nil)
 	answered := make(chan int, 1)
 	go func() { answered <- waiting.WithToken(slow.token("dana")).Get(t, "/api").Code }()
 	<-entered
-	quick, _, other := trusting(running, nil)
 	saExpect(t, other, "another issuer's token", quick.token("dana"), true)
 	waiting.Get(t, accessMaps).Expect(t, http.StatusOK)
 	apiEqual(t, "answers while the slow issuer is silent", len(answered), 0)

@@ -86,7 +86,7 @@ func databaseOf(bytes int64) testserver.Option {
 // untilRefused returns the first answer that is not a success.
 func untilRefused(t *testing.T, write func(i int) *testserver.Response) *testserver.Response {
 	t.Helper()
-	for i := range 200 {
+	for i := range 1000 { // the smallest values then fill a whole database, whose use can fall again after a refusal
 		if answer := write(i); answer.Code >= 300 {
 			return answer
 		}
