@@ -10,39 +10,46 @@ import (
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
 
-// A replaced value stays readable for at most keptFor. A round of compaction takes
-// compactInterval, or longer in a large database, because etcd goes through all of it.
+// A replaced value stays readable for about keptFor, and for half of that at least. A round of
+// compaction takes compactInterval, or longer in a large database, because etcd goes through all of it.
 const keptFor, compactInterval = 5 * time.Minute, 30 * time.Second
 
-// rounds has the revision at the start of each round that is not compacted yet.
-type rounds []round
+// schedule has the revision at the start of each round that is not compacted yet.
+type schedule struct {
+	rounds []round
+	// took is how long the last compaction took.
+	took time.Duration
+}
 
 type round struct {
 	began    time.Time
 	revision int64
 }
 
-// begin returns the revision that cannot wait for the next round, or zero. It expects rounds to take as long as the last one.
-func (r *rounds) begin(now time.Time, revision int64) (due int64) {
+// begin starts a round, and returns the revision that cannot wait for the next one, or zero.
+func (s *schedule) begin(now time.Time, revision int64) (due int64) {
 	const lateness = 5 * time.Second // of timers
-	if n := len(*r); n > 0 {
-		endOfNext := now.Add(2 * now.Sub((*r)[n-1].began))
-		for len(*r) > 0 && endOfNext.Sub((*r)[0].began) > keptFor+lateness {
-			due, *r = (*r)[0].revision, (*r)[1:]
-		}
+	endOfNext := now.Add(2 * min(max(s.took, compactInterval), keptFor/4))
+	for len(s.rounds) > 0 && endOfNext.Sub(s.rounds[0].began) > keptFor+lateness {
+		due, s.rounds = s.rounds[0].revision, s.rounds[1:]
 	}
-	*r = append(*r, round{now, revision})
+	s.rounds = append(s.rounds, round{now, revision})
 	return due
 }
 
 // compactRegularly drops old revisions until ctx ends.
 func (s *Store) compactRegularly(ctx context.Context) {
-	var past rounds
+	var plan schedule
 	wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) {
-		if due := past.begin(time.Now(), s.Revision()); due > s.Compacted() && due <= s.Revision() {
-			if err := s.Compact(ctx, due); err != nil && ctx.Err() == nil {
-				klog.ErrorS(err, "Cannot compact the database", "database", s.backend.String())
-			}
+		began := time.Now()
+		due := plan.begin(began, s.Revision())
+		if due <= s.Compacted() || due > s.Revision() {
+			return
+		}
+		if err := s.Compact(ctx, due); err == nil {
+			plan.took = time.Since(began)
+		} else if ctx.Err() == nil {
+			klog.ErrorS(err, "Cannot compact the database", "database", s.backend.String())
 		}
 	}, compactInterval)
 }

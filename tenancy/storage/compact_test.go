@@ -5,26 +5,34 @@ import (
 	"time"
 )
 
-func TestRevisionsAreKeptForFiveMinutesHoweverLongARoundTakes(t *testing.T) {
-	// The ages are those of the oldest revision, at the start of a round and at its end.
-	for _, tc := range []struct{ round, least, most time.Duration }{
-		{compactInterval, 270 * time.Second, 300 * time.Second},
-		{compactInterval + 100*time.Millisecond, 270 * time.Second, 301 * time.Second},
-		{65 * time.Second, 195 * time.Second, 260 * time.Second},
-		{140 * time.Second, 140 * time.Second, 280 * time.Second},
-		{400 * time.Second, 400 * time.Second, 800 * time.Second}, // never the latest, which lists in pages need
+func TestHowLongPastRevisionsAreKept(t *testing.T) {
+	// least is the age of a revision when it is compacted, and most that at the end of any round but the first that compacts.
+	for name, tc := range map[string]struct{ takes, pause, least, most time.Duration }{
+		"a small database": {takes: time.Second, least: 270 * time.Second, most: keptFor},
+		"a server on hold": {takes: time.Second, pause: 100 * time.Second, least: 245 * time.Second, most: keptFor + 100*time.Second},
+		"a large database": {takes: 65 * time.Second, least: 175 * time.Second, most: keptFor},
+		"a very large one": {takes: 100 * time.Second, least: keptFor / 2, most: keptFor},
+		"a huge one":       {takes: 400 * time.Second, least: keptFor / 2, most: 800 * time.Second},
 	} {
-		var past rounds
-		var compacted time.Duration
-		for now := time.Duration(0); now < time.Hour; now += tc.round {
-			if due := past.begin(time.Time{}.Add(now), int64(now)+1); due != 0 { // a revision each nanosecond
-				if compacted = time.Duration(due - 1); now-compacted < tc.least {
-					t.Fatalf("rounds of %v: at %v it keeps only %v, want %v", tc.round, now, now-compacted, tc.least)
+		var plan schedule
+		var now, compacted time.Duration // a revision is written each nanosecond
+		for i := range 100 {
+			isFirst, lasts := plan.took == 0, compactInterval
+			if due := plan.begin(time.Time{}.Add(now), int64(now)+1); due != 0 {
+				compacted, plan.took, lasts = time.Duration(due-1), tc.takes, max(tc.takes, compactInterval)
+				if now-compacted < tc.least {
+					t.Fatalf("%s: at %v it keeps only %v, want %v", name, now, now-compacted, tc.least)
 				}
 			}
-			if age := now + tc.round - compacted; age > tc.most {
-				t.Fatalf("rounds of %v: the one from %v ends with %v kept, want %v at most", tc.round, now, age, tc.most)
+			if now += lasts; i%20 == 1 {
+				now += tc.pause
 			}
+			if !isFirst && now-compacted > tc.most {
+				t.Fatalf("%s: at %v it keeps %v, want %v at most", name, now, now-compacted, tc.most)
+			}
+		}
+		if compacted == 0 {
+			t.Errorf("%s: nothing is compacted", name)
 		}
 	}
 }

@@ -30,7 +30,20 @@ func (l *keyLog) Take(changes []*storage.Change) {
 	}
 }
 
-func TestALoadGivesTheIndexEachKeyOnceAndSomeFirst(t *testing.T) {
+// overtaken is a backend that is written to once a load has read its first range.
+type overtaken struct {
+	backend.Backend
+	write func()
+}
+
+func (o overtaken) Range(ctx context.Context, query backend.Query) (backend.Page, error) {
+	if query.Start == storage.SystemPrefix+"d/" {
+		defer o.write()
+	}
+	return o.Backend.Range(ctx, query)
+}
+
+func TestALoadGivesTheIndexEachKeyOfOneRevisionOnceAndSomeFirst(t *testing.T) {
 	t.Parallel()
 	etcd := testetcd.Start(t)
 	writer := open(t, etcd)
@@ -47,7 +60,8 @@ func TestALoadGivesTheIndexEachKeyOnceAndSomeFirst(t *testing.T) {
 	must(t, writer.Compact(t.Context(), writer.Revision()))
 
 	log := &keyLog{first: []string{storage.SystemPrefix + "d/", storage.SystemPrefix + "b/"}}
-	openWith(t, etcd, storage.Options{Index: log}).Close()
+	database := overtaken{etcd, func() { put(t, writer, storage.SystemPrefix+"c/late", []byte("late")) }}
+	openWith(t, &link{Backend: database, late: make(chan struct{})}, storage.Options{Index: log}).Close()
 	if !slices.Equal(log.taken, want) {
 		t.Errorf("the index got\n%q, want\n%q", log.taken, want)
 	}

@@ -188,7 +188,6 @@ func TestWherePathsLead(t *testing.T) {
 	}
 }
 
-// The IDs are in stored keys, so they may never change.
 func TestALoadOfManyWorkspacesAgreesWithTheirWrites(t *testing.T) {
 	t.Parallel()
 	database := testetcd.Start(t)
@@ -213,6 +212,7 @@ func TestALoadOfManyWorkspacesAgreesWithTheirWrites(t *testing.T) {
 	}
 }
 
+// The IDs are in stored keys, so they may never change.
 func TestOnlyHomesHaveAnIDInAdvance(t *testing.T) {
 	for path, want := range map[string]logicalcluster.Name{"user:ann": "w6yvuojgjhvplhex", "user": "", "user:ann:web": "", "root:ann": "", "root:user:ann": ""} {
 		t.Run(path, func(t *testing.T) {
