@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -172,13 +173,18 @@ func (e *Embedded) Status(ctx context.Context) (backend.Status, error) {
 	file := e.member.Server.Backend()
 	status := backend.Status{Revision: latest, Compacted: max(e.member.Server.KV().FirstRev(), 0), Bytes: file.Size(), UsedBytes: file.SizeInUse()}
 	status.QuotaBytes = min(e.quotaBytes, quotaOnDisk(status.Bytes, status.UsedBytes, freeBytes(e.dir)))
+	if status.UsedBytes > status.QuotaBytes/4*3 { // it may get no write, and some pages may only have waited for a reader, such as a backup
+		file.ForceCommit()
+	}
 	return status, nil
 }
 
 // Compact is as in [backend.Backend].
 func (e *Embedded) Compact(ctx context.Context, revision int64) error {
 	err := e.cluster.Compact(ctx, revision)
-	for range 2 { // a page counts as free only after a later commit, and a full database may get none
+	// A page counts as free two commits after its last reader has left. etcd ends its own in a goroutine, which needs a turn.
+	for range 2 {
+		time.Sleep(10 * time.Millisecond)
 		e.member.Server.Backend().ForceCommit()
 	}
 	return err
