@@ -121,11 +121,12 @@ func forwardedPrefix(header http.Header) (prefix string, announced bool) {
 		if err != nil || !strings.HasPrefix(value, "/") || strings.ContainsAny(value, `?#\`) {
 			return "", false
 		}
-		segments := strings.Split(strings.TrimSuffix(parsed.Path, "/"), "/")[1:]
-		if slices.ContainsFunc(segments, func(segment string) bool { return !tenancy.IsSegment(segment) }) {
+		escaped := strings.TrimSuffix(parsed.EscapedPath(), "/")
+		plain, _ := url.PathUnescape(escaped) // it has just been escaped
+		if slices.ContainsFunc(strings.Split(plain, "/")[1:], func(segment string) bool { return !tenancy.IsSegment(segment) }) {
 			return "", false
 		}
-		prefix += strings.TrimSuffix(parsed.EscapedPath(), "/")
+		prefix += escaped
 	}
 	return prefix, true
 }

@@ -10,7 +10,7 @@ import (
 
 // FuzzForwardedPrefix checks that no header can turn a redirect to another host, or out of its prefix.
 func FuzzForwardedPrefix(f *testing.F) {
-	for _, seed := range []string{"/outer", "/a/, /b", "/", "//evil.example", `/\evil.example`, "/a/%2e%2e", "/%2f", "https://evil.example", "/a\tb"} {
+	for _, seed := range []string{"/outer", "/a/, /b", "/", "//evil.example", `/\evil.example`, "/a/%2e%2e", "/%2f", "/a%2f", "https://evil.example", "/a\tb"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, value string) {
