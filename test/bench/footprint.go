@@ -111,22 +111,11 @@ func (b *bench) weighIdle(ctx context.Context, n int) (*server, time.Duration, e
 	return s, took, err
 }
 
-// million compares every request on a server with that many workspaces, and on one that has few.
 func (b *bench) million(ctx context.Context) error {
-	big, _, err := b.weighIdle(ctx, b.scaled(1_000_000))
+	n := b.scaled(1_000_000)
+	big, _, err := b.weighIdle(ctx, n)
 	if err != nil {
 		return err
 	}
-	small, err := b.startPopulated(ctx, b.scaled(100))
-	if err != nil {
-		return err
-	}
-	for _, o := range operations {
-		cost, base, err := b.compare(ctx, o.on(big), o.on(small))
-		if err != nil {
-			return err
-		}
-		within(&b.report, fmt.Sprintf("%v at %s workspaces, against %s: CPU", o, count(b.scaled(1_000_000)), count(b.scaled(100))), cost, base, 1.25)
-	}
-	return nil
+	return b.againstFew(ctx, big, n)
 }

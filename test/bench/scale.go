@@ -52,17 +52,21 @@ func (b *bench) scale(ctx context.Context) error {
 			return err
 		}
 	}
+	return b.againstFew(ctx, big, reached)
+}
 
+// againstFew compares every request on a server with many workspaces, and on one that has few.
+func (b *bench) againstFew(ctx context.Context, big *server, workspaces int) error {
 	small, err := b.startPopulated(ctx, b.scaled(100))
 	if err != nil {
 		return err
 	}
 	for _, o := range operations {
-		medians, err := b.alternate(ctx, o.on(big), o.on(small))
+		cost, base, err := b.compare(ctx, o.on(big), o.on(small))
 		if err != nil {
 			return err
 		}
-		within(&b.report, fmt.Sprintf("%v at %s workspaces, against %s: CPU", o, count(reached), count(b.scaled(100))), medians[0].cpu, medians[1].cpu, 1.25)
+		within(&b.report, fmt.Sprintf("%v at %s workspaces, against %s: CPU", o, count(workspaces), count(b.scaled(100))), cost, base, 1.25)
 	}
 	return nil
 }
