@@ -35,6 +35,13 @@ func quotaOnDisk(fileBytes, usedBytes, freeBytes int64) int64 {
 	return max(usedBytes+min(room, (room+fileBytes-usedBytes)/2), 1)
 }
 
+// needsCommit reports whether to commit unasked. A database near its quota may get no write, and only a commit frees
+// the pages that waited for a reader, such as a backup. But it takes a few pages itself, and etcd exits if they cannot be had.
+func needsCommit(usedBytes, quotaBytes, freeBytes int64) bool {
+	const leastFreeBytes = 16 << 20
+	return usedBytes > quotaBytes/4*3 && freeBytes >= leastFreeBytes
+}
+
 // removeDrafts removes what a defragmentation that has failed leaves behind, which can fill the disk.
 func removeDrafts(dir string) {
 	folder := datadir.ToSnapDir(dir)

@@ -172,8 +172,9 @@ func (e *Embedded) Status(ctx context.Context) (backend.Status, error) {
 	}
 	file := e.member.Server.Backend()
 	status := backend.Status{Revision: latest, Compacted: max(e.member.Server.KV().FirstRev(), 0), Bytes: file.Size(), UsedBytes: file.SizeInUse()}
-	status.QuotaBytes = min(e.quotaBytes, quotaOnDisk(status.Bytes, status.UsedBytes, freeBytes(e.dir)))
-	if status.UsedBytes > status.QuotaBytes/4*3 { // it may get no write, and some pages may only have waited for a reader, such as a backup
+	free := freeBytes(e.dir)
+	status.QuotaBytes = min(e.quotaBytes, quotaOnDisk(status.Bytes, status.UsedBytes, free))
+	if needsCommit(status.UsedBytes, status.QuotaBytes, free) {
 		file.ForceCommit()
 	}
 	return status, nil
