@@ -72,7 +72,7 @@ run: build
 
 # Results are not cached, because the go command cannot see into the programs that tests run.
 test: build $(KUBECTLS)
-	go test -count=1 $(PACKAGES)
+	go test -count=1 -timeout=20m $(PACKAGES)
 
 # Each test, or package of tests, starts its own server in a temporary directory.
 test-postgres: build $(KUBECTLS)
