@@ -2,12 +2,14 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
@@ -67,10 +69,41 @@ func (d *Database) Compact(ctx context.Context, revision int64) error {
 // Reclaim rewrites the table, which answers nothing meanwhile. It does not queue up behind
 // a long reader such as pg_dump, as every request would then queue up behind it.
 func (d *Database) Reclaim(ctx context.Context) error {
-	if _, err := d.bulk.Exec(ctx, `SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = 0; CLUSTER warren_changes USING warren_changes_by_key`); err != nil {
+	err := d.outlastOlder(ctx)
+	if err == nil {
+		_, err = d.bulk.Exec(ctx, `SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = 0; CLUSTER warren_changes USING warren_changes_by_key`)
+	}
+	if err != nil {
 		return fmt.Errorf("past revisions are dropped, but their table cannot be rewritten: %w", err)
 	}
 	return nil
+}
+
+// The query's own snapshot stands for the writers of other databases. A standby's session has no database.
+const anyOlderSQL = `SELECT EXISTS (SELECT FROM (
+	SELECT backend_xmin FROM pg_stat_activity WHERE datname IS NULL OR datname = current_database()
+	UNION ALL SELECT xmin FROM pg_replication_slots
+) readers WHERE age(backend_xmin) > age($1::text::xid))`
+
+// outlastOlder waits a while for the transactions that are open now. A rewrite copies
+// each deleted row that one of them could read, even if it never touches the table.
+func (d *Database) outlastOlder(ctx context.Context) error {
+	const longest = 15 * time.Second // a standby says every ten seconds what it still reads
+	brief, cancel := context.WithTimeout(ctx, longest+patience)
+	defer cancel()
+	now, err := query(brief, d, d.bulk, pgx.RowTo[string], `SELECT pg_snapshot_xmax(pg_current_snapshot())::xid::text`)
+	if err != nil {
+		return err
+	}
+	err = wait.PollUntilContextTimeout(brief, pollInterval, longest, true, func(context.Context) (bool, error) {
+		older, err := query(brief, d, d.bulk, pgx.RowTo[bool], anyOlderSQL, now[0])
+		return err == nil && !older[0], err
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		klog.InfoS("An old transaction or a standby may keep PostgreSQL from freeing rows; compact again once it has ended", "waited", longest)
+		return nil // those that were deleted before it began can go
+	}
+	return err
 }
 
 // Status counts the rows as used, and not what waits for a vacuum.

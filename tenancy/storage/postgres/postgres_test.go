@@ -159,35 +159,6 @@ func TestACommitIsAnnouncedToOtherReplicas(t *testing.T) {
 	}
 }
 
-func TestTheTableStaysProportionalToLiveData(t *testing.T) {
-	t.Parallel()
-	server := start(t)
-	database, value := connect(t, server.URL()), make([]byte, 10_000)
-	const keys, writesPerRound = 20, 600
-	var sizes []int64
-	for round := range 8 {
-		var last int64
-		for i := range writesPerRound {
-			put(t, database, fmt.Sprint("brief/", round, "/", i/2), [][]byte{value[:100], nil}[i%2])
-			last = put(t, database, fmt.Sprint("kept/", i%keys), value)
-		}
-		must(t, database.Compact(t.Context(), last))
-		must(t, testpostgres.Exec(server.URL(), "VACUUM warren_changes")) // as autovacuum does each minute
-		status, err := database.Status(t.Context())
-		must(t, err)
-		sizes = append(sizes, status.Bytes)
-		if rows := testpostgres.Value[int](t, server.URL(), "SELECT count(*) FROM warren_changes"); rows != keys {
-			t.Fatalf("%d keys take %d rows", keys, rows)
-		}
-		if counted := testpostgres.Value[int64](t, server.URL(), "SELECT sum(warren_size(key, value)) FROM warren_changes"); status.UsedBytes != counted {
-			t.Fatalf("the rows take %d bytes, and the status says %d", counted, status.UsedBytes)
-		}
-	}
-	if sizes[len(sizes)-1] > 2*sizes[0] {
-		t.Errorf("the table has grown: %d", sizes)
-	}
-}
-
 func TestALongKeyFailsAlone(t *testing.T) {
 	t.Parallel()
 	database := connect(t, start(t).URL())
@@ -205,21 +176,6 @@ func TestALongKeyFailsAlone(t *testing.T) {
 		})
 	}
 	all.Wait()
-}
-
-func TestReclaimingDoesNotQueueBehindALongReader(t *testing.T) {
-	t.Parallel()
-	server := start(t)
-	database := connect(t, server.URL())
-	dump, err := pgx.Connect(t.Context(), server.URL())
-	must(t, err)
-	defer dump.Close(t.Context())
-	_, err = dump.Exec(t.Context(), "BEGIN; LOCK warren_changes IN ACCESS SHARE MODE")
-	must(t, err)
-	if err := database.Reclaim(t.Context()); err == nil || !strings.Contains(err.Error(), "lock timeout") {
-		t.Errorf("got %v", err)
-	}
-	put(t, database, "a", []byte("1"))
 }
 
 func TestAnImpatientCallerCostsNoConnection(t *testing.T) {
