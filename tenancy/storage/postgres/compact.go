@@ -9,7 +9,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/klog/v2"
 
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
 )
@@ -79,29 +78,28 @@ func (d *Database) Reclaim(ctx context.Context) error {
 	return nil
 }
 
-// The query's own snapshot stands for the writers of other databases. A standby's session has no database.
+// The query's own snapshot stands for the writers of other databases. A standby's session has no database, and a vacuum keeps no row.
 const anyOlderSQL = `SELECT EXISTS (SELECT FROM (
-	SELECT backend_xmin FROM pg_stat_activity WHERE datname IS NULL OR datname = current_database()
+	SELECT backend_xmin FROM pg_stat_activity WHERE (datname IS NULL OR datname = current_database()) AND pid NOT IN (SELECT pid FROM pg_stat_progress_vacuum)
 	UNION ALL SELECT xmin FROM pg_replication_slots
 ) readers WHERE age(backend_xmin) > age($1::text::xid))`
 
-// outlastOlder waits a while for the transactions that are open now. A rewrite copies
-// each deleted row that one of them could read, even if it never touches the table.
+// outlastOlder waits for the transactions that are open now. A rewrite copies each deleted row that one of
+// them could read, even if it never touches the table, and fails if autovacuum has taken that row's value.
 func (d *Database) outlastOlder(ctx context.Context) error {
 	const longest = 15 * time.Second // a standby says every ten seconds what it still reads
-	brief, cancel := context.WithTimeout(ctx, longest+patience)
+	ctx, cancel := context.WithTimeout(ctx, longest+patience)
 	defer cancel()
-	now, err := query(brief, d, d.bulk, pgx.RowTo[string], `SELECT pg_snapshot_xmax(pg_current_snapshot())::xid::text`)
+	now, err := query(ctx, d, d.bulk, pgx.RowTo[string], `SELECT pg_snapshot_xmax(pg_current_snapshot())::xid::text`)
 	if err != nil {
 		return err
 	}
-	err = wait.PollUntilContextTimeout(brief, pollInterval, longest, true, func(context.Context) (bool, error) {
-		older, err := query(brief, d, d.bulk, pgx.RowTo[bool], anyOlderSQL, now[0])
+	err = wait.PollUntilContextTimeout(ctx, pollInterval, longest, true, func(context.Context) (bool, error) {
+		older, err := query(ctx, d, d.bulk, pgx.RowTo[bool], anyOlderSQL, now[0])
 		return err == nil && !older[0], err
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
-		klog.InfoS("An old transaction or a standby may keep PostgreSQL from freeing rows; compact again once it has ended", "waited", longest)
-		return nil // those that were deleted before it began can go
+		return fmt.Errorf("after %v, an older transaction or a standby still keeps their rows; find it in pg_stat_activity or pg_replication_slots, and compact again once it has ended", longest)
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/warren-gateway/warren/tenancy/storage/backend"
 	"github.com/warren-gateway/warren/test/testpostgres"
+	"github.com/warren-gateway/warren/test/testserver"
 )
 
 func TestTheTableStaysProportionalToLiveData(t *testing.T) {
@@ -103,12 +105,55 @@ func TestReclaimingOutlastsTransactionsOnOtherTables(t *testing.T) {
 	}
 }
 
-func TestATransactionThatStaysOpenKeepsOnlyWhatItCouldRead(t *testing.T) {
+func TestReclaimingOutlastsAReaderOnAStandby(t *testing.T) {
 	t.Parallel()
-	server := start(t, "autovacuum = off")
+	for name, slot := range map[string]string{"with a slot": "kept", "without": ""} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			primary := start(t, "hot_standby_feedback = on", "wal_receiver_status_interval = 1", "primary_slot_name = '"+slot+"'") // the standby copies them
+			must(t, testpostgres.Exec(primary.AdminURL(), "SELECT pg_create_physical_replication_slot('kept')"))
+			database := connect(t, primary.URL())
+			last := churn(t, database)
+			end := begin(t, startStandby(t, primary).URL(), reading)
+			testserver.Eventually(t, "the standby says what it reads", func() error {
+				if testpostgres.Value[int](t, primary.AdminURL(), "SELECT count(coalesce(backend_xmin, slot.xmin)) FROM pg_stat_replication, pg_replication_slots slot") == 0 {
+					return errors.New("not yet")
+				}
+				return nil
+			})
+			time.AfterFunc(time.Second, end)
+			wantReclaimed(t, database, last)
+		})
+	}
+}
+
+func TestReclaimingDoesNotWaitForAVacuum(t *testing.T) {
+	t.Parallel()
+	server := start(t, "vacuum_cost_delay = 100", "vacuum_cost_limit = 1")
+	database := connect(t, server.URL())
+	must(t, testpostgres.Exec(server.URL(), "CREATE TABLE other WITH (autovacuum_enabled = off) AS SELECT generate_series(1, 500000)"))
+	go func() { _ = testpostgres.Exec(server.URL(), "VACUUM other") }() // it outlasts the server
+	testserver.Eventually(t, "the vacuum runs", func() error {
+		if testpostgres.Value[int](t, server.URL(), "SELECT count(*) FROM pg_stat_progress_vacuum") == 0 {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+	wantReclaimed(t, database, churn(t, database))
+}
+
+func TestReclaimingGivesUpOnATransactionThatStaysOpen(t *testing.T) {
+	t.Parallel()
+	server := start(t)
 	database := connect(t, server.URL())
 	last := churn(t, database)
-	must(t, database.Compact(t.Context(), last))
-	begin(t, server.URL(), reading)
-	wantReclaimed(t, database, put(t, database, "large", []byte("small")))
+	end := begin(t, server.AdminURL(), writing)
+	if _, _, err := backend.Reclaim(t.Context(), database, last); err == nil || !strings.Contains(err.Error(), "an older transaction") {
+		t.Errorf("got %v", err)
+	}
+	if status, err := database.Status(t.Context()); err != nil || status.Compacted != last {
+		t.Errorf("the revisions before %d have not been dropped: %+v, %v", last, status, err)
+	}
+	end()
+	wantReclaimed(t, database, churn(t, database))
 }
