@@ -59,6 +59,9 @@ func Start(ctx context.Context, dir string, quotaBytes int64) (*Embedded, error)
 	if !wal.Exist(datadir.ToWALDir(dir)) { // etcd would begin another
 		return nil, fmt.Errorf("cannot start etcd in %q: %w", dir, explainStart(dir, errShortLog))
 	}
+	if err := awaitUnlockedLog(ctx, dir); err != nil {
+		return nil, fmt.Errorf("cannot start etcd in %q: %w", dir, err)
+	}
 	member, err := startMember(ctx, memberConfig(dir, errorLogger(dir)))
 	if err != nil {
 		return nil, fmt.Errorf("cannot start etcd in %q: %w", dir, explainStart(dir, err))
