@@ -36,6 +36,8 @@ const (
 // it is compacted, so a tenant with one object could fill the database for everyone.
 type space struct {
 	compacted atomic.Int64
+	// asking is held from the question for a status to its update, so that an older one never replaces a newer.
+	asking sync.Mutex
 
 	mu     sync.Mutex
 	status backend.Status
@@ -158,6 +160,8 @@ func (s *Store) Compacted() int64 { return s.space.compacted.Load() }
 func (s *Store) refreshStatus(ctx context.Context) (backend.Status, error) {
 	ctx, cancel := s.bounded(ctx)
 	defer cancel()
+	s.space.asking.Lock()
+	defer s.space.asking.Unlock()
 	status, err := s.backend.Status(ctx)
 	if err != nil {
 		return status, s.explain(err, s.unreachable)
