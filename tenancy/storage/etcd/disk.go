@@ -38,8 +38,7 @@ func quotaOnDisk(fileBytes, usedBytes, freeBytes int64) int64 {
 // needsCommit reports whether to commit unasked. A database near its quota may get no write, and only a commit frees
 // the pages that waited for a reader, such as a backup. But it takes a few pages itself, and etcd exits if they cannot be had.
 func needsCommit(usedBytes, quotaBytes, freeBytes int64) bool {
-	const leastFreeBytes = 16 << 20
-	return usedBytes > quotaBytes/4*3 && freeBytes >= leastFreeBytes
+	return usedBytes > quotaBytes/4*3 && freeBytes > reservedBytes
 }
 
 // removeDrafts removes what a defragmentation that has failed leaves behind, which can fill the disk.

@@ -49,7 +49,7 @@ func TestPagesThatAReaderHeldComeFreeWithoutAWrite(t *testing.T) {
 func TestOnlyAFullDatabaseOnADiskWithRoomCommitsUnasked(t *testing.T) {
 	t.Parallel()
 	const used = 1 << 30
-	for free, want := range map[int64]bool{0: false, 1 << 20: false, reservedBytes / 2: true, reservedBytes: true, 4 * used: false} {
+	for free, want := range map[int64]bool{0: false, reservedBytes: false, reservedBytes + 1<<20: true, 4 * used: false} {
 		if got := needsCommit(used, quotaOnDisk(used, used, free), free); got != want {
 			t.Errorf("with %d bytes free: got %t, want %t", free, got, want)
 		}
