@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -171,6 +172,18 @@ func (r *trial) send(t *testing.T, to *testserver.Client, s step) reply {
 	return got
 }
 
+// outwaitAppliers gives an apply a later second than those of other managers. Their entries are sorted
+// by it, and an apply that changes nothing else is written if it changes their order.
+func (r *trial) outwaitAppliers(t *testing.T, peer *testserver.Client, s step) {
+	var current metav1.PartialObjectMetadata
+	peer.Get(t, r.collection()+"/"+s.name).Into(t, &current)
+	for _, entry := range current.ManagedFields {
+		if entry.Operation == metav1.ManagedFieldsOperationApply && entry.Time != nil && !strings.HasPrefix(s.query, "fieldManager="+entry.Manager) {
+			time.Sleep(time.Until(entry.Time.Add(time.Second)))
+		}
+	}
+}
+
 // run stops at the first difference, after which the two servers may hold different objects.
 func (r *trial) run(t *testing.T, warren, peer *testserver.Client) {
 	for _, client := range []*testserver.Client{warren, peer} {
@@ -184,6 +197,9 @@ func (r *trial) run(t *testing.T, warren, peer *testserver.Client) {
 		s := r.next(t)
 		if r.avoid(t, warren, &s) {
 			continue
+		}
+		if s.mediaType == types.ApplyYAMLPatchType {
+			r.outwaitAppliers(t, peer, s)
 		}
 		sent = append(sent, s.String())
 		got, want := r.send(t, warren, s), r.send(t, peer, s)

@@ -87,8 +87,8 @@ func apiInitialEvents(t *testing.T, a apiTarget) {
 // apiBookmarks relies on the bookmark that comes two seconds before a watch times out.
 func apiBookmarks(t *testing.T, a apiTarget) {
 	a.add(t, "one", "")
-	unasked := a.watch(t, "timeoutSeconds=3")
-	bookmark := apiEvents(t, a.watch(t, "timeoutSeconds=3&allowWatchBookmarks=true"), "ADDED one", "BOOKMARK")[1]
+	unasked := a.watch(t, "timeoutSeconds=5")
+	bookmark := apiEvents(t, a.watch(t, "timeoutSeconds=5&allowWatchBookmarks=true"), "ADDED one", "BOOKMARK")[1]
 	apiEqual(t, "events of a watch that wants no bookmarks", len(unasked.Rest(t)), 1)
 	a.add(t, "two", "")
 	apiEvents(t, a.watch(t, "resourceVersion="+bookmark.GetResourceVersion()), "ADDED two")

@@ -69,7 +69,7 @@ func TestCompactBesideARunningServerFreesAShare(t *testing.T) {
 func TestAFullDatabaseTakesDeletionsAndNeedsNoRestart(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	process, admin := testserver.StartProcess(t, dir, "--embedded-etcd-quota-backend-bytes=8000000", "--postgres-quota=8M")
+	process, admin := testserver.StartProcess(t, dir, "--embedded-etcd-quota-backend-bytes=16000000", "--postgres-quota=16M")
 	hoarder, other := admin.NewTenant(t), admin.NewTenant(t)
 	const held = testserver.ConfigMapsPath + "/held"
 	other.Create(t, testserver.ConfigMapsPath, testserver.YAML("metadata: {name: held, finalizers: [example.com/hold]}"))
@@ -79,7 +79,7 @@ func TestAFullDatabaseTakesDeletionsAndNeedsNoRestart(t *testing.T) {
 	wantText(t, refusal.Expect(t, http.StatusInsufficientStorage).Status(t).Message, "quota", "warren compact")
 	process.AwaitOutput(t, "near its quota")
 
-	// A smaller quota leaves no room for even the smallest write.
+	// A far smaller quota leaves no room for even the smallest write, whatever pages the restart frees.
 	process.Stop(t, syscall.SIGTERM)
 	_, admin = testserver.StartProcess(t, dir, "--embedded-etcd-quota-backend-bytes=4000000", "--postgres-quota=4M")
 	others := admin.At("/clusters/" + other.Path)

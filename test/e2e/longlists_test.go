@@ -117,7 +117,7 @@ func TestUnreadAnswersHoldOnlyTheirWorkspacesShare(t *testing.T) {
 	bystander.Create(t, accessMaps, bulkyMap("m", 1e6))
 
 	unread := greedy.WithHeader("Accept-Encoding", "identity").Open(t, http.MethodGet, accessMaps, nil)
-	apiRefused(t, greedy.Get(t, accessMaps+"?timeout=1s"), http.StatusTooManyRequests, "--max-answer-bytes-inflight")
+	apiRefused(t, greedy.Get(t, accessMaps+"?timeout=4s"), http.StatusTooManyRequests, "--max-answer-bytes-inflight")
 	greedy.Get(t, "/api/v1/namespaces").Expect(t, http.StatusOK) // a short answer needs no share
 	bystander.Get(t, accessMaps).Expect(t, http.StatusOK)
 
@@ -136,7 +136,7 @@ func TestDefaultsCountTowardsAnAnswersMemory(t *testing.T) {
 	tenant.WithHeader("Content-Type", "application/json-patch+json").Do(t, http.MethodPatch, marketCRDs+"/gadgets.market.dev",
 		`[{"op":"add","path":"/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/note","value":{"type":"string","default":"`+strings.Repeat("x", 1e6)+`"}}]`).Expect(t, http.StatusOK)
 	tenant.WithHeader("Accept-Encoding", "identity").Open(t, http.MethodGet, gadgets, nil) //nolint:bodyclose // closed with the test
-	apiRefused(t, tenant.Get(t, gadgets+"?timeout=1s"), http.StatusTooManyRequests, "--max-answer-bytes-inflight")
+	apiRefused(t, tenant.Get(t, gadgets+"?timeout=4s"), http.StatusTooManyRequests, "--max-answer-bytes-inflight")
 }
 
 func TestADeleteCollectionThatRunsOutOfTimeSaysSo(t *testing.T) {

@@ -34,6 +34,8 @@ type Step struct {
 var (
 	pagePart     = regexp.MustCompile("(?ms)^#+ ([^\n]*)$|^```(\\w*)\n(.*?)^```$")
 	startCommand = regexp.MustCompile(`^warren start( .*)?\n$`)
+	// overwritten is what a terminal no longer shows, such as the spinner of a slow command.
+	overwritten = regexp.MustCompile(`.*\r(.)`)
 )
 
 // StartsServer reports whether the step is a `warren start`.
@@ -126,7 +128,7 @@ func (r *Reader) run(t *testing.T, commands string) (string, error) {
 	shell.Dir, shell.WaitDelay = r.dir, testserver.Timeout
 	shell.Env = append([]string{"HOME=" + r.home, "PATH=" + strings.Join(path, string(filepath.ListSeparator))}, r.Env...)
 	output, err := shell.CombinedOutput()
-	return string(output), err
+	return overwritten.ReplaceAllString(string(output), "$1"), err
 }
 
 // withPort puts the port of the reader's server in place of the default one.

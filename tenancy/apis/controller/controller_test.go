@@ -87,6 +87,10 @@ func TestARunnerSeesOldKeysAndNewOnesUntilItIsStopped(t *testing.T) {
 		}
 	}
 	c, old := namespaces, addNamespace(t, data, "old")
+	// Observers hear of a write just after it returns, but before the next one is applied.
+	if _, err := data.Do(t.Context(), func(txn *storage.Txn) error { return txn.Put(storage.SystemPrefix+"next", []byte("1"), 0) }); err != nil {
+		t.Fatal(err)
+	}
 	c.Reconcile = func(_ context.Context, key string, _ Await) error {
 		seen <- key
 		return nil

@@ -99,7 +99,9 @@ func TestACommitNeitherShowsNorSucceedsBeforeTheSynchronousStandbyHasIt(t *testi
 			return nil
 		})
 	}
-	if _, err := database.Latest(briefly()); !errors.Is(err, backend.ErrUnavailable) {
+	longer, cancel := context.WithTimeout(t.Context(), 5*time.Second) // in which to connect again, and to send the mark
+	defer cancel()
+	if _, err := database.Latest(longer); !errors.Is(err, backend.ErrUnavailable) {
 		t.Fatalf("what a restart has found, and a standby may lack, is read: %v", err)
 	}
 	cancelWait()

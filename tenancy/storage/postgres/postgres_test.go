@@ -181,12 +181,12 @@ func TestALongKeyFailsAlone(t *testing.T) {
 func TestAnImpatientCallerCostsNoConnection(t *testing.T) {
 	t.Parallel()
 	server := start(t)
-	database := connect(t, server.URL())
+	database := connect(t, server.URL()+"&pool_max_conns=1") // or the search for expired keys could open a second
 	use := func(ctx context.Context) {
 		_, _ = database.Commit(ctx, backend.Transaction{Writes: []backend.Write{{Key: backend.Prefix + "key", Value: []byte("value")}}}) // it may well time out
 		_, _ = backend.Get(ctx, database, backend.Prefix+"key")                                                                          // likewise
 	}
-	const newest = "SELECT max(backend_start)::text FROM pg_stat_activity WHERE application_name = 'warren' AND query ~ 'warren_(commit|range)'"
+	const newest = "SELECT max(backend_start)::text FROM pg_stat_activity WHERE application_name = 'warren' AND query ~ 'warren_(commit|range|changes)'"
 	use(t.Context())
 	before := testpostgres.Value[string](t, server.AdminURL(), newest)
 	for i := range 200 {
