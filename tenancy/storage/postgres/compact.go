@@ -72,30 +72,30 @@ func (d *Database) Reclaim(ctx context.Context) error {
 	if err == nil {
 		_, err = d.bulk.Exec(ctx, `SET LOCAL lock_timeout = '2s'; SET LOCAL statement_timeout = 0; CLUSTER warren_changes USING warren_changes_by_key`)
 	}
+	if stateOf(err) == stateLocked {
+		err = fmt.Errorf("a long reader such as a dump is using it; compact again once that has ended: %w", err)
+	}
 	if err != nil {
 		return fmt.Errorf("past revisions are dropped, but their table cannot be rewritten: %w", err)
 	}
 	return nil
 }
 
-// The query's own snapshot stands for the writers of other databases. A standby's session has no database, and a vacuum keeps no row.
+// The last compaction is what wrote warren_state. The query's own snapshot stands for the
+// writers of other databases. A standby's session has no database, and a vacuum keeps no row.
 const anyOlderSQL = `SELECT EXISTS (SELECT FROM (
 	SELECT backend_xmin FROM pg_stat_activity WHERE (datname IS NULL OR datname = current_database()) AND pid NOT IN (SELECT pid FROM pg_stat_progress_vacuum)
 	UNION ALL SELECT xmin FROM pg_replication_slots
-) readers WHERE age(backend_xmin) > age($1::text::xid))`
+) readers WHERE age(backend_xmin) >= (SELECT age(xmin) FROM warren_state))`
 
-// outlastOlder waits for the transactions that are open now. A rewrite copies each deleted row that one of
-// them could read, even if it never touches the table, and fails if autovacuum has taken that row's value.
+// outlastOlder waits for the transactions from before the last compaction. A rewrite copies each deleted row that
+// one of them could read, even if it never touches the table, and fails if autovacuum has taken that row's value.
 func (d *Database) outlastOlder(ctx context.Context) error {
 	const longest = 15 * time.Second // a standby says every ten seconds what it still reads
 	ctx, cancel := context.WithTimeout(ctx, longest+patience)
 	defer cancel()
-	now, err := query(ctx, d, d.bulk, pgx.RowTo[string], `SELECT pg_snapshot_xmax(pg_current_snapshot())::xid::text`)
-	if err != nil {
-		return err
-	}
-	err = wait.PollUntilContextTimeout(ctx, pollInterval, longest, true, func(context.Context) (bool, error) {
-		older, err := query(ctx, d, d.bulk, pgx.RowTo[bool], anyOlderSQL, now[0])
+	err := wait.PollUntilContextTimeout(ctx, pollInterval, longest, true, func(context.Context) (bool, error) {
+		older, err := query(ctx, d, d.bulk, pgx.RowTo[bool], anyOlderSQL)
 		return err == nil && !older[0], err
 	})
 	if errors.Is(err, context.DeadlineExceeded) {

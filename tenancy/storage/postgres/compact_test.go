@@ -82,7 +82,7 @@ func TestReclaimingDoesNotQueueBehindALongReader(t *testing.T) {
 	server := start(t)
 	database := connect(t, server.URL())
 	begin(t, server.URL(), "BEGIN; LOCK warren_changes IN ACCESS SHARE MODE")
-	if err := database.Reclaim(t.Context()); err == nil || !strings.Contains(err.Error(), "lock timeout") {
+	if err := database.Reclaim(t.Context()); err == nil || !strings.Contains(err.Error(), "a long reader") {
 		t.Errorf("got %v", err)
 	}
 	put(t, database, "a", []byte("1"))
@@ -102,6 +102,24 @@ func TestReclaimingOutlastsTransactionsOnOtherTables(t *testing.T) {
 			time.AfterFunc(time.Second, begin(t, other.url, other.statements))
 			wantReclaimed(t, database, last)
 		})
+	}
+}
+
+func TestReclaimingOutlastsWhatKeepsTheRowsOfALaterCompaction(t *testing.T) {
+	t.Parallel()
+	server := start(t)
+	database := connect(t, server.URL())
+	endFirst := begin(t, server.AdminURL(), writing)
+	must(t, database.Compact(t.Context(), churn(t, database)))
+	reclaimed := make(chan error, 1)
+	go func() { reclaimed <- database.Reclaim(t.Context()) }()
+	last, endSecond := churn(t, database), begin(t, server.AdminURL(), writing)
+	must(t, database.Compact(t.Context(), last))
+	endFirst()
+	time.AfterFunc(time.Second, endSecond)
+	must(t, <-reclaimed)
+	if status, err := database.Status(t.Context()); err != nil || status.Bytes > 1<<20 {
+		t.Errorf("one value takes %d bytes, %v", status.Bytes, err)
 	}
 }
 

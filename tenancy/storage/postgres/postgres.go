@@ -98,12 +98,13 @@ func (d *Database) Close() {
 
 func (*Database) String() string { return "PostgreSQL" }
 
-// The states that the routines raise, and two of PostgreSQL's own.
+// The states that the routines raise, and some of PostgreSQL's own.
 const (
 	stateCompacted     = "WR001"
 	stateFuture        = "WR002"
 	stateNewEpoch      = "WR003"
 	stateDiskFull      = "53100"
+	stateLocked        = "55P03"
 	stateWrongPassword = "28P01"
 )
 
