@@ -158,10 +158,10 @@ func (s *Store) full() error {
 func (s *Store) Compacted() int64 { return s.space.compacted.Load() }
 
 func (s *Store) refreshStatus(ctx context.Context) (backend.Status, error) {
-	ctx, cancel := s.bounded(ctx)
-	defer cancel()
 	s.space.asking.Lock()
 	defer s.space.asking.Unlock()
+	ctx, cancel := s.bounded(ctx)
+	defer cancel()
 	status, err := s.backend.Status(ctx)
 	if err != nil {
 		return status, s.explain(err, s.unreachable)
